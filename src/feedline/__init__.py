@@ -1,0 +1,43 @@
+"""The data pipeline for PyTorch: change one import and load many times faster.
+
+Names are imported when they are first used, so that `import feedline` and `feedline --help` do not wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch.utils.data import *  # noqa: F403
+
+    from feedline.images.lazy import open_image as open_image
+    from feedline.loader.compiled import compile as compile
+    from feedline.loader.dataloader import DataLoader as DataLoader
+    from feedline.loader.padding import pad_collate as pad_collate
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "DataLoader": "feedline.loader.dataloader",
+    "compile": "feedline.loader.compiled",
+    "open_image": "feedline.images.lazy",
+    "pad_collate": "feedline.loader.padding",
+}
+
+
+def _names_from_torch() -> list[str]:
+    names = importlib.import_module("torch.utils.data").__all__
+    of_datapipes = ("argument_validation", "guaranteed_", "non_deterministic", "runtime_validation", "DataChunk", "_")
+    return [name for name in names if "datapipe" not in name.lower() and not name.startswith(of_datapipes)]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return sorted({*_HOMES, *_names_from_torch()} - {"compile"})  # A star import must not hide the built-in.
+    if name not in _HOMES and (name.startswith("_") or name not in _names_from_torch()):
+        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_HOMES.get(name, "torch.utils.data")), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, *_names_from_torch()})

@@ -1,0 +1,1 @@
+"""Timing feedline against torch, for `feedline bench`, `feedline demo` and the benchmarks."""

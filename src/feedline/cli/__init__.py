@@ -1,0 +1,25 @@
+"""The `feedline` command: arguments and printing only. Each command imports what it needs when it runs."""
+
+from typing import Annotated
+
+import typer
+
+import feedline
+from feedline.cli import bench, demo
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(bench.bench)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"feedline {feedline.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """The data pipeline for PyTorch."""

@@ -1,0 +1,1 @@
+"""From a chain of torchvision transforms to programs for the render kernel."""

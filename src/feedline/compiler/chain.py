@@ -1,0 +1,93 @@
+"""Running a chain on one image at a time: compiled segments, with Python steps between them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.compiler.form import Form, Kind, form_of
+from feedline.compiler.program import Program, Unsupported
+from feedline.compiler.segment import Segment
+from feedline.images.lazy import FileImage
+from feedline.images.picture import Pictures, from_array, pillow_pixels
+from feedline.kernels import layout
+from feedline.kernels.layout import Floats
+
+
+class Chain:
+    """It draws from torch's global generator exactly as the transforms would."""
+
+    def __init__(self, transforms: Sequence[Any]) -> None:
+        self.transforms = list(transforms)
+        # What a Python step returns is known only once it has run.
+        self._segments: dict[tuple[int, Kind, int], Segment] = {}
+
+    def __call__(self, image: Any) -> Any:
+        at = 0
+        while at < len(self.transforms):
+            form = form_of(image)
+            segment = form and self._segment(at, form)
+            length = max(segment.length if segment else 0, 1)
+            result = _run(segment, image) if segment and _repays(segment, image) else None
+            if result is None:
+                result = image
+                for transform in self.transforms[at : at + length]:
+                    result = transform(result)
+            image, at = result, at + length
+        return image
+
+    def _segment(self, at: int, form: Form) -> Segment:
+        key = at, form.kind, form.channels
+        if key not in self._segments:
+            self._segments[key] = Segment(self.transforms[at:], form)
+        return self._segments[key]
+
+
+def _repays(segment: Segment, image: Any) -> bool:
+    """A lone crop or flip is quicker where the pixels already are."""
+    if segment.length == 0:
+        return False
+    return segment.form.values is not None or isinstance(image, FileImage) or any(s.computes for s in segment.steps)
+
+
+def _run(segment: Segment, image: Any) -> Any:
+    """The segment's result, or None with the generator as it was, if the kernels cannot take this image."""
+    state = torch.get_rng_state() if segment.random else None
+    try:
+        if isinstance(image, FileImage):
+            pictures = image.pictures(segment.prefix)
+            program = Program(segment.steps, *pictures.table[0, layout.FULL_HEIGHT : layout.FULL_WIDTH + 1].tolist())
+            ops = program.single_table()
+        else:
+            program = Program(segment.steps, *_size(image))
+            ops = program.single_table()
+            pictures = _pictures(image, ops)
+    except Unsupported:
+        if state is not None:
+            torch.set_rng_state(state)
+        return None
+    if segment.form.kind is Kind.PILLOW:
+        pictures.infos = [getattr(image, "info", {})]
+    return segment.render_apart(pictures, ops, [(program.height, program.width)])[0]
+
+
+def _size(image: Any) -> tuple[int, int]:
+    if isinstance(image, np.ndarray):
+        return image.shape[0], image.shape[1]
+    return (image.shape[1], image.shape[2]) if isinstance(image, torch.Tensor) else (image.height, image.width)
+
+
+def _pictures(image: Any, ops: Floats) -> Pictures:
+    if isinstance(image, np.ndarray):
+        return from_array(np.atleast_3d(image))
+    if isinstance(image, torch.Tensor):
+        return from_array(image.as_subclass(torch.Tensor).numpy().transpose(1, 2, 0))
+    # Pillow's pixels have to be copied out, so leave behind what a first crop would drop.
+    if ops.size and ops[0, 0, 0] == layout.WINDOW:
+        top, left, height, width = map(int, ops[0, 0, 1:5].tolist())
+        inside = min(top, left, image.height - top - height, image.width - left - width) >= 0
+        if inside and 3 * height * width < 2 * image.height * image.width:
+            image = image.crop((left, top, left + width, top + height))
+            ops[0, 0, 1:3] = 0
+    return from_array(pillow_pixels(image))

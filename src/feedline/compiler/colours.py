@@ -1,0 +1,78 @@
+"""ColorJitter and Grayscale."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torchvision import transforms
+
+from feedline.compiler.form import Form, Kind, NotCompilable
+from feedline.compiler.program import Dice, Numbers, Program, Step, whole_below
+from feedline.compiler.settings import is_v2
+from feedline.kernels import layout
+from feedline.kernels.layout import Ints
+
+
+def _packed_order(order: Iterable[int]) -> int:
+    return sum(step << 2 * turn for turn, step in enumerate(order))
+
+
+_ORDERS = np.array([_packed_order(order) for order in itertools.permutations(range(4))])
+
+
+def _arithmetic(transform: Any, form: Form) -> int:
+    if form.kind is Kind.PILLOW:
+        return layout.PILLOW
+    if form.dtype is torch.uint8:
+        return layout.UINT8_V2 if is_v2(transform) else layout.UINT8_V1
+    if form.is_unit_range():
+        return layout.REAL
+    raise NotCompilable("it gets values that do not run from 0 to 1")
+
+
+@dataclass(frozen=True)
+class ColorJitter(Step):
+    ranges: tuple[tuple[float, ...] | None, ...]  # of brightness, contrast, saturation and hue
+    arithmetic: int
+    random = computes = True
+
+    def draw(self, height: Ints, width: Ints, dice: Dice) -> tuple[Numbers, ...]:
+        order, *numbers = dice.uniform(5)
+        factors = [span and span[0] + (span[1] - span[0]) * u for span, u in zip(self.ranges, numbers, strict=True)]
+        return _ORDERS[whole_below(len(_ORDERS), order)], *factors
+
+    def draw_from_torch(self, height: int, width: int) -> tuple[Numbers, ...]:
+        order, *factors = transforms.ColorJitter.get_params(*self.ranges)
+        return _packed_order(order.tolist()), *factors
+
+    def emit(self, program: Program, *parameters: Numbers) -> None:
+        program.add(layout.JITTER, self.arithmetic, *(math.nan if value is None else value for value in parameters))
+
+
+def lower_color_jitter(transform: Any, form: Form) -> tuple[Step, Form]:
+    spans = transform.brightness, transform.contrast, transform.saturation, transform.hue
+    if not all(span is None or (isinstance(span, list | tuple) and len(span) == 2) for span in spans):
+        raise NotCompilable("one of its ranges is not a pair")
+    return ColorJitter(tuple(span and tuple(span) for span in spans), _arithmetic(transform, form)), form
+
+
+@dataclass(frozen=True)
+class Grayscale(Step):
+    channels: int
+    arithmetic: int
+
+    def emit(self, program: Program, *parameters: Numbers) -> None:
+        program.add(layout.GREY, self.arithmetic, self.channels)
+
+
+def lower_grayscale(transform: Any, form: Form) -> tuple[Step, Form]:
+    channels = transform.num_output_channels
+    if channels not in (1, 3):
+        raise NotCompilable(f"it has num_output_channels={channels!r}")
+    if form.channels == 1 and form.kind is not Kind.PILLOW and not is_v2(transform):
+        channels = 1  # v1 leaves a grey tensor as it is.
+    return Grayscale(int(channels), _arithmetic(transform, form)), form.with_channels(channels)

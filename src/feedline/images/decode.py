@@ -1,0 +1,103 @@
+"""Files to pixels. libjpeg-turbo takes the JPEGs on which it equals Pillow; Pillow decides everything else."""
+
+import io
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from feedline.images.picture import CHANNELS_OF_MODE, Info, pillow_pixels
+from feedline.kernels.layout import Bytes
+
+FilePath = str | bytes | os.PathLike[Any]
+_JPEG_START = b"\xff\xd8\xff"
+_SAME_AS_PILLOW = {"RGB": ("YCbCr", "Gray", "RGB"), "L": ("Gray",)}
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How a file becomes pixels. The defaults are those of torchvision's loader."""
+
+    mode: str | None = "RGB"
+    upright: bool = False
+    scales_depth: bool = False  # Pillow alone clips 16-bit grey to white.
+
+    def identity(self) -> tuple[Any, ...]:
+        """Everything that decides the pixels, or whether there are any."""
+        return self.mode, self.upright, self.scales_depth, ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS
+
+
+@dataclass
+class Decoded:
+    pixels: Bytes  # height x width x channels
+    source: Info | bytes  # Pillow's metadata, or the JPEG to read it from if anyone asks
+
+    @property
+    def info(self) -> Info:
+        if isinstance(self.source, bytes):
+            self.source = Image.open(io.BytesIO(self.source)).info
+        return self.source
+
+
+def decode(path: FilePath, decoding: Decoding) -> Decoded:
+    """The pixels of a file, in mode L or RGB."""
+    with open(path, "rb", buffering=0) as file:
+        is_jpeg = file.read(len(_JPEG_START)) == _JPEG_START
+        data = _JPEG_START + file.readall() if is_jpeg else b""
+    if is_jpeg and (pixels := _decode_plain_jpeg(data, decoding)) is not None:
+        return Decoded(pixels, data)
+    image = decode_with_pillow(path, decoding)
+    return Decoded(pillow_pixels(image), image.info)
+
+
+def _decode_plain_jpeg(data: bytes, decoding: Decoding) -> Bytes | None:
+    assert decoding.mode in CHANNELS_OF_MODE
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        too_large = Image.MAX_IMAGE_PIXELS is not None and height * width > Image.MAX_IMAGE_PIXELS
+        if too_large or colours not in _SAME_AS_PILLOW[decoding.mode]:
+            return None
+        may_be_turned = decoding.upright and (b"Exif\0\0" in data or b"tiff:Orientation" in data)
+        if may_be_turned and _is_turned(Image.open(io.BytesIO(data))):
+            return None
+        return simplejpeg.decode_jpeg(data, "RGB" if decoding.mode == "RGB" else "GRAY", strict=True)
+    except (ValueError, KeyError, OSError):
+        return None
+
+
+def _is_turned(image: Image.Image) -> bool:
+    return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+
+
+def decode_with_pillow(path: FilePath, decoding: Decoding) -> Image.Image:
+    try:
+        # Given a name instead of a file, Pillow may map it, and the image would change with the file.
+        with open(path, "rb") as file:
+            image: Image.Image = Image.open(file)
+            image.load()
+            if decoding.upright and _is_turned(image):
+                ImageOps.exif_transpose(image, in_place=True)
+    except UnidentifiedImageError:
+        raise UnidentifiedImageError(f"cannot identify image file {os.fsdecode(path)!r}") from None
+    if decoding.mode in (None, image.mode):
+        return image
+    if decoding.scales_depth and decoding.mode not in ("I", "F") and _is_16_bit_grey(image):
+        info = image.info
+        image = Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))
+        image.info = {key: value for key, value in info.items() if key != "transparency"}
+    return image.convert(decoding.mode)
+
+
+def _is_16_bit_grey(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
+
+
+def read_jpeg_header(path: FilePath, decoding: Decoding) -> tuple[tuple[int, int], Info] | None:
+    """The size and metadata that decoding would give, where the header alone tells."""
+    with Image.open(path) as image:
+        if image.format != "JPEG" or (decoding.upright and _is_turned(image)):
+            return None
+        return image.size, image.info

@@ -1,0 +1,81 @@
+"""Describing pixels to the kernels, wherever they lie."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from feedline.kernels import layout
+from feedline.kernels.layout import Bytes, Ints
+
+Info = dict[Any, Any]
+CHANNELS_OF_MODE = {"L": 1, "RGB": 3}
+NO_OPS = np.empty((1, 0, layout.OP_FIELDS))
+NO_TABLE = np.empty(0, np.uint8)
+
+
+@dataclass
+class Pictures:
+    """A table of pictures (see `layout`), with whatever keeps their memory alive."""
+
+    table: Ints
+    owners: Any
+    infos: list[Info] = field(default_factory=list)  # Pillow's metadata for each, where it was asked for
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+
+def describe(address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> list[int]:
+    """The picture of untouched pixels, given their shape and strides as channels, rows, columns."""
+    return [address, *shape, *strides, *shape[1:], 0]
+
+
+def describe_planes(address: int, shape: tuple[int, ...]) -> list[int]:
+    return describe(address, shape, (shape[1] * shape[2], shape[2], 1))
+
+
+def describe_array(pixels: Bytes) -> list[int]:
+    """The picture of an array of height x width x channels."""
+    (height, width, channels), (row, pixel, channel) = pixels.shape, pixels.strides
+    return describe(pixels.ctypes.data, (channels, height, width), (channel, row, pixel))
+
+
+def from_array(pixels: Bytes) -> Pictures:
+    if min(pixels.strides) < 0 or pixels.strides[1] > 4:
+        pixels = np.array(pixels, order="C")
+    return Pictures(np.array([describe_array(pixels)]), pixels)
+
+
+def from_stack(stack: Bytes, indices: Ints) -> Pictures:
+    """Some images of an array of count x height x width x channels, without copying them."""
+    table = np.empty((len(indices), layout.PICTURE_FIELDS), np.int64)
+    table[:] = describe_array(stack[0])
+    table[:, layout.ADDRESS] += indices * stack.strides[0]
+    return Pictures(table, stack)
+
+
+def pillow_pixels(image: Image.Image) -> Bytes:
+    """A copy of an L or RGB image's pixels. Pillow keeps four bytes an RGB pixel, and copies those fastest."""
+    channels = CHANNELS_OF_MODE[image.mode]
+    data = image.tobytes("raw", "RGBX" if channels == 3 else "L")
+    return np.frombuffer(data, np.uint8).reshape(image.height, image.width, -1)[..., :channels]
+
+
+def pillow_buffer(channels: int, height: int, width: int) -> Bytes:
+    """Room for `render` to store pixels in the form `pillow_form(channels)`."""
+    return np.empty((height, width, 4 if channels == 3 else 1), np.uint8)
+
+
+def pillow_form(channels: int) -> int:
+    return layout.RGBX if channels == 3 else layout.PLANES
+
+
+def to_pillow(buffer: Bytes, info: Info) -> Image.Image:
+    height, width, depth = buffer.shape
+    mode, packing = ("RGB", "RGBX") if depth == 4 else ("L", "L")
+    image = Image.new(mode, (width, height), None)
+    image.frombytes(buffer.data, "raw", packing)
+    image.info = dict(info)
+    return image

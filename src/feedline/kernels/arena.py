@@ -1,0 +1,69 @@
+"""A hash table of pictures inside one block of memory, for threads and processes at once.
+
+Entries are only ever added, and become visible in one atomic step. There is no lock, so a process that is killed
+halfway holds nobody up. The block is a header, then the buckets, then entries, each followed by its pixels.
+"""
+
+from feedline.kernels import layout
+from feedline.kernels.jit import inlined, kernel
+from feedline.kernels.layout import BUCKETS, ENTRY_WORDS, HEADER_WORDS, Ints
+from feedline.kernels.memory import atomic_load, compare_and_swap
+
+_NEXT, _IDENTITY, _PICTURE = 0, 1, 1 + layout.IDENTITY_FIELDS
+
+
+@inlined
+def _bucket(words: Ints, key: int) -> int:
+    return HEADER_WORDS + (key & words[BUCKETS] - 1)
+
+
+@kernel("int64(int64[::1], int64, int64, int64)")
+def add_within(words: Ints, at: int, amount: int, limit: int) -> int:
+    """Add to `words[at]` and return what it was, or -1 if the sum would pass `limit`."""
+    while True:
+        before = atomic_load(words, at)
+        if before + amount > limit:
+            return -1
+        if compare_and_swap(words, at, before, before + amount):
+            return before
+
+
+@kernel("void(int64[::1], int64[:, ::1], int64, int64[:, ::1])")
+def find(words: Ints, identities: Ints, variant: int, pictures: Ints) -> None:
+    """Fill in the pictures that the table has for these files and this variant, and leave the others as they are."""
+    for n in range(len(identities)):
+        key = identities[n, layout.PATH_HASH] ^ variant
+        entry = atomic_load(words, _bucket(words, key))
+        while entry:
+            same = words[entry + _IDENTITY] == key
+            for field in range(1, layout.IDENTITY_FIELDS):
+                same &= words[entry + _IDENTITY + field] == identities[n, field]
+            if same:
+                for field in range(layout.PICTURE_FIELDS):
+                    pictures[n, field] = words[entry + _PICTURE + field]
+                pictures[n, layout.ADDRESS] = words[entry + ENTRY_WORDS :].ctypes.data
+                break
+            entry = words[entry + _NEXT]
+
+
+@kernel("int64(int64[::1], int64, int64[::1], int64, int64[::1])")
+def publish(words: Ints, entry: int, identity: Ints, variant: int, picture: Ints) -> int:
+    """Make the entry at `words[entry]`, whose pixels are already written, visible to `find`.
+
+    Returns how many bytes of pixels it supersedes: those of the same file before it changed.
+    """
+    for field in range(layout.IDENTITY_FIELDS):
+        words[entry + _IDENTITY + field] = identity[field]
+    words[entry + _IDENTITY] ^= variant
+    for field in range(layout.PICTURE_FIELDS):
+        words[entry + _PICTURE + field] = picture[field]
+    bucket = _bucket(words, words[entry + _IDENTITY])
+    while True:
+        words[entry + _NEXT] = atomic_load(words, bucket)
+        if compare_and_swap(words, bucket, words[entry + _NEXT], entry):
+            break
+    older = words[entry + _NEXT]
+    while older and words[older + _IDENTITY] != words[entry + _IDENTITY]:
+        older = words[older + _NEXT]
+    at = older + _PICTURE
+    return words[at + layout.CHANNELS] * words[at + layout.HEIGHT] * words[at + layout.WIDTH] if older else 0

@@ -1,0 +1,53 @@
+"""The tables that Python fills in and the kernels read."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Array = NDArray[Any]
+
+# A picture is a row of int64 that says where 8-bit pixels lie. Strides are in bytes. A cached picture may already
+# have been through the first OPS_DONE operations; the full size is the one it had before them.
+PICTURE_FIELDS = 10
+(
+    ADDRESS,
+    CHANNELS,
+    HEIGHT,
+    WIDTH,
+    CHANNEL_STRIDE,
+    ROW_STRIDE,
+    PIXEL_STRIDE,
+    FULL_HEIGHT,
+    FULL_WIDTH,
+    OPS_DONE,
+) = range(PICTURE_FIELDS)
+
+# An operation is a row of float64: one of these codes, then its arguments.
+OP_FIELDS = 7
+WINDOW = 0  # top, left, height, width, border, fill. Crops, and pads where it reaches outside the image.
+FLIP = 1  # vertically?, horizontally?
+NEAREST = 2  # height, width, rule
+RESAMPLE = 3  # height, width, filter, antialias?, rows first?
+JITTER = 4  # arithmetic, order, brightness, contrast, saturation, hue. NaN leaves one out.
+GREY = 5  # arithmetic, channels
+
+CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # borders
+PILLOW_NEAREST, TORCH_NEAREST, TORCH_NEAREST_EXACT = range(3)  # rules
+BILINEAR, BICUBIC, LANCZOS = range(3)  # filters
+PILLOW, UINT8_V1, UINT8_V2, REAL = range(4)  # arithmetic: whose rounding a colour step follows
+
+# Where rendered pixels go: planes of values looked up in a table, or the four bytes a pixel that Pillow keeps.
+PLANES, RGBX = range(2)
+
+# A file's identity is a row of int64.
+IDENTITY_FIELDS = 5
+PATH_HASH, INODE, SIZE, MODIFIED, CHANGED = range(IDENTITY_FIELDS)
+
+# The cache's arena starts with a header of int64. USED counts the bytes after the buckets, STALE those among them
+# that belong to files that have since changed.
+HEADER_WORDS, ENTRY_WORDS = 8, 16
+BUCKETS, USED, STALE, ENTRIES, REFUSALS = range(5)

@@ -1,0 +1,45 @@
+"""The one kernel behind every compiled chain: it runs a table of operations on a table of pictures."""
+
+from feedline.kernels import layout
+from feedline.kernels.colour import recolour
+from feedline.kernels.jit import kernel, variable
+from feedline.kernels.layout import Bytes, Floats, Ints
+from feedline.kernels.resample import resample
+from feedline.kernels.store import store
+from feedline.kernels.view import counting, reaches_outside, remap, to_planes, view_picture, view_planes, with_maps
+
+
+@kernel("void(int64[:, ::1], float64[:, :, ::1], int64, uint8[::1], int64[::1])")
+def render(pictures: Ints, programs: Floats, form: int, table: Bytes, addresses: Ints) -> None:
+    """Run `programs[n]` on `pictures[n]` and store the result at `addresses[n]`, for every n.
+
+    The caller vouches for the memory, and that no operation leaves an image without pixels.
+    """
+    down, across, no_fill = variable(0), variable(1), variable(-1)
+    for n in range(len(pictures)):
+        view, fill = view_picture(pictures[n]), no_fill
+        ops, i = programs[n], pictures[n, layout.OPS_DONE]
+        while i < len(ops):
+            op, channels, height, width = ops[i], view.channels, len(view.rows), len(view.columns)
+            i += 1
+            if op[0] == layout.JITTER or op[0] == layout.GREY:
+                planes = recolour(to_planes(view, fill), channels, op)
+                view, fill = view_planes(planes, len(planes) // (height * width), height, width), no_fill
+                continue
+
+            # A view has one fill colour, and resampling takes none.
+            fills = reaches_outside(op, height, width) and op[5] == layout.CONSTANT
+            if fill != no_fill and (op[0] == layout.RESAMPLE or (fills and op[6] != fill)):
+                view, fill = view_planes(to_planes(view, fill), channels, height, width), no_fill
+            if op[0] != layout.RESAMPLE:
+                view = with_maps(view, remap(view.rows, op, down), remap(view.columns, op, across))
+                fill = int(op[6]) if fills else fill
+                continue
+
+            # Crops and flips that follow choose which pixels are worth computing, and in which order.
+            rows, columns = counting(int(op[1])), counting(int(op[2]))
+            while i < len(ops) and ops[i, 0] <= layout.FLIP and not reaches_outside(ops[i], len(rows), len(columns)):
+                rows, columns = remap(rows, ops[i], down), remap(columns, ops[i], across)
+                i += 1
+            view = resample(view, op, rows, columns)
+        store(to_planes(view, fill), view.channels, form, table, addresses[n])

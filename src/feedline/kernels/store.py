@@ -1,0 +1,44 @@
+"""The last step: planes of 8-bit levels to the values that the user gets."""
+
+import numpy as np
+from numba import carray
+
+from feedline.kernels import layout
+from feedline.kernels.jit import helper, inlined
+from feedline.kernels.layout import Array, Bytes
+from feedline.kernels.memory import peek, pointer
+
+LEVELS = 256
+
+
+@inlined
+def _look_up(plane: Bytes, table: Array, target: Array) -> None:
+    for i in range(len(plane)):
+        target[i] = peek(table, plane[i])
+
+
+@helper
+def store(planes: Bytes, channels: int, form: int, table: Bytes, address: int) -> None:
+    """Write the planes at `address`. `table` has LEVELS values for each channel, or none to keep the levels."""
+    area = len(planes) // channels
+    if form == layout.RGBX:
+        pixels = carray(pointer(address), area, np.uint32)
+        red, green, blue = planes[:area], planes[area : 2 * area], planes[2 * area :]
+        for i in range(area):
+            pixels[i] = red[i] | green[i] << 8 | blue[i] << 16 | 255 << 24
+        return
+    if len(table) == 0:
+        levels = carray(pointer(address), len(planes), np.uint8)
+        for i in range(len(planes)):
+            levels[i] = planes[i]
+        return
+    size = len(table) // (channels * LEVELS)
+    for c in range(channels):
+        plane, target = planes[c * area : (c + 1) * area], pointer(address + c * area * size)
+        values = table[c * LEVELS * size :].ctypes
+        if size == 4:
+            _look_up(plane, carray(pointer(values.data), LEVELS, np.uint32), carray(target, area, np.uint32))
+        elif size == 2:
+            _look_up(plane, carray(pointer(values.data), LEVELS, np.uint16), carray(target, area, np.uint16))
+        else:
+            _look_up(plane, carray(pointer(values.data), LEVELS, np.uint64), carray(target, area, np.uint64))

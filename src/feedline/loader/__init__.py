@@ -1,0 +1,1 @@
+"""Choose a plan, run it on threads or processes, collate and deliver."""

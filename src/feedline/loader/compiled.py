@@ -1,0 +1,137 @@
+"""`feedline.compile`: the speed of feedline's loader, for code that uses another."""
+
+import multiprocessing.context
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import Dataset, IterableDataset
+
+from feedline.datasets.nesting import leaves
+from feedline.images.cache import Cache
+from feedline.loader.buffers import allocate_plain
+from feedline.loader.caching import CacheKeeper, CacheSetting, parse_setting
+from feedline.loader.plan import choose_work
+from feedline.loader.work.base import Batch, Request, Site, Work
+from feedline.loader.work.python import StandInWork
+from feedline.sampling.order import Turn
+from feedline.system.mapping import keep_freed_memory
+from feedline.system.meter import Meter
+
+
+def compile(x: Any, *, cache: CacheSetting = True) -> Any:
+    """A fast equal of a torchvision transform, or of a dataset under any loader.
+
+    A transform stays an instance of its class, shares its attributes, and draws from torch's generator as before.
+    A dataset gets a cache of its own (see `DataLoader` for `cache`), which a loader's workers share.
+    """
+    if isinstance(x, _Compiled):
+        return x
+    if callable(x) and not isinstance(x, Dataset):
+        from feedline import kernels
+        from feedline.compiler.twin import twin_of
+
+        kernels.load_all()
+        return twin_of(x)
+    if isinstance(x, IterableDataset):
+        return CompiledStream(x, cache)
+    if hasattr(x, "__getitem__") and not isinstance(x, str | bytes):
+        return CompiledDataset(x, cache)
+    raise TypeError(f"feedline.compile takes a transform or a dataset, not {type(x).__name__}")
+
+
+def unwrap(dataset: Any) -> Any:
+    return dataset._original if isinstance(dataset, _Compiled) else dataset
+
+
+def _as_they_are(samples: Any) -> Any:
+    return samples
+
+
+class _Compiled:
+    """Attributes that it lacks are read from the original, and all are written there."""
+
+    _original: Any
+    _setting: CacheSetting
+    _cache: Cache | None
+    _keeper: CacheKeeper | None
+    _plan: tuple[Work, Any, list[Any]] | None
+
+    def __init__(self, original: Any, setting: CacheSetting, cache: Cache | None = None) -> None:
+        parse_setting(setting)
+        keeper = CacheKeeper(original) if cache is None else None
+        vars(self).update(_original=original, _setting=setting, _cache=cache, _keeper=keeper, _plan=None)
+        vars(self)["_owner"] = os.getpid()
+        self._work()  # The cache and the kernels must be there before another loader forks its workers.
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_original" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._original, name, value)
+
+    def __len__(self) -> int:
+        return len(self._original)
+
+    def __repr__(self) -> str:
+        return f"feedline.compile({self._original!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        to_worker = multiprocessing.context.get_spawning_popen() is not None and self._cache and self._cache.shared
+        return type(self), (self._original, self._setting, self._cache if to_worker else None)
+
+    def _work(self) -> Work:
+        """The plan, made again whenever a dataset or its transform has changed: there is no `iter()` to tell us."""
+        if self._plan is not None:
+            work, watches, parts = self._plan
+            same = len(parts) == len(now := self._parts()) and all(a is b for a, b in zip(parts, now, strict=True))
+            if same and not any(watch.sees_change() for watch in watches):
+                return work
+        work = choose_work(Request(self._original, _as_they_are, batched=True))
+        vars(self)["_plan"] = work, work.watches(), self._parts()
+        if self._keeper and self._owner == os.getpid():
+            self._keeper.begin_epoch(self._setting, work.prefixes, shared=True, last=(Meter(), 0))
+            vars(self)["_cache"] = self._keeper.cache()
+        work.load_kernels(self._cache)
+        return work
+
+    def _parts(self) -> list[Any]:
+        names = ("transform", "target_transform", "loader")
+        return [part for leaf in leaves(self._original) for part in (leaf, *(getattr(leaf, n, None) for n in names))]
+
+    def _site(self) -> Site:
+        keep_freed_memory()
+        return Site(allocate_plain, lambda: self._cache)
+
+
+class CompiledDataset(_Compiled, Dataset[Any]):
+    def __getitem__(self, index: Any) -> Any:
+        work = self._work()
+        if isinstance(work, StandInWork):
+            with work.fetching(self._site()):
+                return self._original[index]
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[Any]) -> Any:
+        work = self._work()
+        # Only sources with random steps draw: without them, the dataset itself leaves the generator alone.
+        seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_()) if work.needs_seed else 0
+        return work.make(Batch(Turn(seed, 0, 0, indices)), self._site())
+
+
+class CompiledStream(_Compiled, IterableDataset[Any]):
+    def __iter__(self) -> Iterator[Any]:
+        work, site = self._work(), self._site()
+        assert isinstance(work, StandInWork)
+        with work.fetching(site):
+            samples = iter(self._original)
+        while True:
+            with work.fetching(site):
+                try:
+                    sample = next(samples)
+                except StopIteration:
+                    return
+            yield sample

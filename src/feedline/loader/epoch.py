@@ -1,0 +1,140 @@
+"""One pass over a loader: the iterator that `iter(loader)` returns."""
+
+import os
+import warnings
+import weakref
+from collections import deque
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from feedline.loader.engine import Delivery, Engine
+from feedline.loader.failures import Skipped
+from feedline.loader.pinning import pinner_if_possible
+from feedline.loader.plan import choose_work
+from feedline.loader.runtime import Runtime, context_of, needs_processes, order_of, request_of
+from feedline.loader.threads import ThreadEngine
+from feedline.loader.work.stream import StreamWork
+from feedline.system.mapping import CAN_SHARE, keep_freed_memory
+
+if TYPE_CHECKING:
+    from feedline.loader.dataloader import DataLoader
+
+_USUAL_MAX_ERRORS, _USUAL_MAX_SHARE = 100, 0.01
+
+
+class Epoch:
+    def __init__(self, loader: "DataLoader[Any]", runtime: Runtime) -> None:
+        started = perf_counter()
+        self._loader, self._runtime = loader, runtime
+        self._engines: deque[Engine] = deque()  # A second one takes over when the first has run out.
+        self._close = weakref.finalize(self, _close_all, self._engines, os.getpid())
+        self._pinner = pinner_if_possible() if loader.pin_memory else None
+        self._skipped: set[str] = set()
+        self._refusal: str | None = None
+        keep_freed_memory()
+
+        # The sampler and the seed draw from torch's generator in the order that torch's own iterator does.
+        self._order = order_of(loader)
+        self._seed = int(
+            torch.empty((), dtype=torch.int64, device=_device_of(loader)).random_(generator=loader.generator)
+        )
+        self._order.start(self._seed, lead=loader.num_workers * (loader.prefetch_factor or 0))
+
+        self._work = work = choose_work(request_of(loader))
+        self._is_stream = isinstance(work, StreamWork)
+        runtime.begin_epoch(loader, work)
+        self._tally = runtime.tally
+        if needs_processes(loader, work):
+            self._start_processes()
+        else:
+            self._engines.append(runtime.local_engine(loader, work, self._order, self._pinner))
+        self._tally.started, self._tally.latest = started, perf_counter()
+        self._tally.waited = self._tally.latest - started
+
+    def _start_processes(self) -> None:
+        arguments = self._loader, self._work, self._order, self._seed, self._pinner, self._tally.meter
+        self._engines.append(self._runtime.process_engine(*arguments))
+
+    def __iter__(self) -> "Epoch":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        asked = perf_counter()
+        delivery = self._next_delivery()
+        if delivery is None:
+            raise StopIteration
+        if delivery.skipped:
+            self._count_skipped(delivery.skipped)
+        data = self._pinner.pin(delivery.data) if self._pinner else delivery.data
+        tally = self._tally
+        tally.samples += len(delivery.indices)
+        tally.batches += 1
+        if self._is_stream:
+            self._check_length()
+        else:
+            self._runtime.last_indices = delivery.indices
+        tally.latest = perf_counter()
+        tally.waited += tally.latest - asked
+        return data
+
+    def _next_delivery(self) -> Delivery | None:
+        if self._refusal:
+            raise RuntimeError(self._refusal)
+        if self._engines:
+            self._order.advance(0 if self._is_stream and self._loader.num_workers else 1)
+        while self._engines:
+            engine = self._engines[0]
+            if (delivery := engine.next()) is not None:
+                if isinstance(engine, ThreadEngine) and engine.starved and engine.takes_more:
+                    self._relieve(engine)
+                return delivery
+            self._engines.popleft().close()
+        return None
+
+    def _relieve(self, engine: ThreadEngine) -> None:
+        """Decoding needs the GIL between images. If the training step holds it, the user's workers do better."""
+        if CAN_SHARE and self._loader.num_workers and context_of(self._loader).get_start_method() == "fork":
+            engine.takes_more = False
+            self._start_processes()
+
+    def _count_skipped(self, skipped: list[Skipped]) -> None:
+        for sample in skipped:
+            self._runtime.skips.add(sample)
+            self._skipped.add(repr(sample.index))
+        limit = self._loader.max_errors
+        if limit is None:
+            size = len(self._loader.dataset) if hasattr(self._loader.dataset, "__len__") else 0
+            limit = max(_USUAL_MAX_ERRORS, int(size * _USUAL_MAX_SHARE))
+        if len(self._skipped) > limit:
+            self._refusal = (
+                f"{len(self._skipped)} samples have failed in this epoch, which is more than max_errors={limit}. "
+                f"loader.stats().skipped lists them. The last: {skipped[-1].error}"
+            )
+            self._close()
+            raise RuntimeError(self._refusal)
+
+    def _check_length(self) -> None:
+        reported = getattr(self._loader, "_IterableDataset_len_called", None)
+        if reported is not None and self._tally.batches == reported + 1:
+            warnings.warn(
+                f"Length of IterableDataset {self._loader.dataset} was reported to be {reported}, but more batches "
+                "than that have been fetched. With workers, each must yield only its own share.",
+                stacklevel=3,
+            )
+
+    def __getstate__(self) -> None:
+        raise NotImplementedError("a DataLoader's iterator cannot be pickled")
+
+
+def _device_of(loader: "DataLoader[Any]") -> torch.device | None:
+    return None if loader.generator is None else loader.generator.device
+
+
+def _close_all(engines: deque[Engine], owner: int) -> None:
+    while engines and os.getpid() == owner:
+        engines.popleft().close()

@@ -1,0 +1,160 @@
+"""Image datasets that feedline reads itself."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.utils.data import default_collate, default_convert
+
+from feedline import kernels
+from feedline.compiler.chain import Chain
+from feedline.compiler.form import Form, Kind
+from feedline.compiler.lowerings import flatten
+from feedline.compiler.program import Dice, Unsupported
+from feedline.compiler.segment import Segment
+from feedline.compiler.watch import Watch
+from feedline.datasets.nesting import as_indices, locate
+from feedline.datasets.sources import ImageSource, Reading
+from feedline.images.cache import Cache
+from feedline.kernels.layout import Ints
+from feedline.loader.work.base import Batch, Piece, Request, Site, Work
+from feedline.sampling.order import Turn
+
+
+@dataclass
+class Recipe:
+    """One source's transform: compiled `head` on many images at once, then `rest` on each."""
+
+    source: ImageSource
+    steps: list[Any]
+    head: Segment
+    rest: Chain | None
+    target_transform: Any
+
+    def complete(self, image: Any, target: Any) -> tuple[Any, Any]:
+        image = image if self.rest is None else self.rest(image)
+        return image, target if self.target_transform is None else self.target_transform(target)
+
+
+def _recipes(sources: Iterable[ImageSource]) -> Iterable[Recipe]:
+    lowered: dict[tuple[int, int], tuple[list[Any], Segment, Chain | None]] = {}
+    for source in sources:
+        key = id(source.dataset.transform), source.channels
+        if key not in lowered:
+            steps = flatten(source.dataset.transform)
+            head = Segment(steps, Form(Kind.PILLOW, source.channels))
+            lowered[key] = steps, head, Chain(steps[head.length :]) if head.length < len(steps) else None
+        yield Recipe(source, *lowered[key], source.dataset.target_transform)
+
+
+class ImageWork(Work):
+    uses_threads = True
+
+    def __init__(self, request: Request, sources: Sequence[ImageSource]) -> None:
+        super().__init__(request)
+        self.recipes = {id(recipe.source.dataset): recipe for recipe in _recipes(sources)}
+        recipes = self.recipes.values()
+        all_compiled = all(recipe.rest is None and recipe.target_transform is None for recipe in recipes)
+        self.runs_python = not (all_compiled and request.collate_fn in (default_collate, default_convert))
+        gives_tensors = all(recipe.head.form.kind is not Kind.PILLOW for recipe in recipes)
+        self.writes_in_place = all_compiled and gives_tensors and request.collates_by_default
+        self.needs_seed = any(recipe.head.random for recipe in recipes)
+        self.prefixes = frozenset(recipe.head.prefix for recipe in recipes)
+
+    def watches(self) -> list[Any]:
+        transforms = (recipe.source.dataset.transform for recipe in self.recipes.values())
+        return [Watch(transform) for transform in {id(transform): transform for transform in transforms}.values()]
+
+    def load_kernels(self, cache: Cache | None) -> None:
+        kernels.load_all()
+
+    def prepare(self, pieces: Sequence[Piece], site: Site, in_place: bool = True) -> None:
+        """A piece's `prepared` is each sample's recipe, image (unless that is in the batch already) and target."""
+        in_place = in_place and self.writes_in_place
+        indices = as_indices([index for piece in pieces for index in piece.indices])
+        counts = np.array([piece.stop - piece.start for piece in pieces])
+        owners = np.repeat(np.arange(len(pieces)), counts)
+        offsets = np.arange(len(indices)) + ([piece.stop for piece in pieces] - counts.cumsum())[owners]
+        positions = np.array([piece.batch.turn.position for piece in pieces])[owners] + offsets
+        recipes, images, targets = np.empty((3, len(indices)), object)
+
+        for leaf, local, places in locate(self.request.dataset, indices):
+            recipe = recipes[places] = self.recipes[id(leaf)]
+            head, source = recipe.head, recipe.source
+            targets[places] = _objects(source.targets(local))
+            cache = site.cache() if source.has_files else None
+            for pictures in source.pictures(
+                local, Reading(head.prefix, head.form.kind is Kind.PILLOW, cache, site.meter)
+            ):
+                here, places = places[: len(pictures)], places[len(pictures) :]
+                ops, sizes = head.plan(pictures, Dice(pieces[0].batch.turn.seed, positions[here]))
+                if in_place:
+                    head.render_into(pictures, ops, _addresses(pieces, owners[here], offsets[here], sizes, head, site))
+                else:
+                    images[here] = _objects(head.render_apart(pictures, ops, sizes.tolist()))
+                self.sample_bytes = int(sizes.prod(axis=1).mean()) * head.pixel_bytes
+                site.meter.lap("compiled steps")
+
+        for piece, end, count in zip(pieces, counts.cumsum().tolist(), counts.tolist(), strict=True):
+            piece.prepared = recipes[end - count : end], images[end - count : end], targets[end - count : end]
+
+    def finish(self, batch: Batch, pieces: Iterable[Piece], site: Site) -> Any:
+        if self.writes_in_place:
+            pieces = list(pieces)
+            if pieces and all(piece.prepared for piece in pieces):
+                targets = [target for piece in pieces for target in piece.prepared[2].tolist()]
+                return [batch.tensors[0], self.collate(batch, targets, site)]
+        return self.collate(batch, self.samples(batch, pieces, site), site)
+
+    def samples(self, batch: Batch, pieces: Iterable[Piece], site: Site) -> list[Any]:
+        samples = []
+        for piece in pieces:
+            for n, offset in enumerate(range(piece.start, piece.stop)):
+                site.progress[0] = offset
+                try:
+                    if piece.prepared is None:
+                        samples.append(self._alone(batch.turn, offset, batch.indices[offset], site))
+                        continue
+                    recipe, image, target = (column[n] for column in piece.prepared)
+                    piece.prepared[1][n] = None
+                    samples.append(recipe.complete(batch.tensors[0][offset] if image is None else image, target))
+                except Exception as error:
+                    fetch = functools.partial(self._alone, batch.turn, offset, site=site)
+                    samples.append(self.recover(error, batch, offset, fetch))
+            site.meter.lap("python")
+        return samples
+
+    def _alone(self, turn: Turn, offset: int, index: Any, site: Site) -> Any:
+        """One sample, with the random parameters that it would have had in company."""
+        piece = Piece(Batch(Turn(turn.seed, turn.number, turn.position + offset, [index])), 0, 1)
+        try:
+            self.prepare([piece], site, in_place=False)
+        except (Unsupported, LookupError, TypeError):
+            pass  # The dataset has its own answer to an odd index or an image too small for its crop.
+        else:
+            recipe, image, target = (column[0] for column in piece.prepared)
+            return recipe.complete(image, target)
+        return self.request.dataset[index]
+
+
+def _objects(items: list[Any]) -> Any:
+    """An array of just these objects, which NumPy would otherwise look into."""
+    return np.fromiter(items, object, len(items))
+
+
+def _addresses(pieces: Sequence[Piece], owners: Ints, offsets: Ints, sizes: Ints, head: Segment, site: Site) -> Ints:
+    """Where in its batch each image goes."""
+    starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
+    claimed = np.zeros((len(pieces), 3), np.int64)
+    for owner, size in zip(owners[starts].tolist(), sizes[starts].tolist(), strict=True):
+        shape = (head.form.channels, *size)
+        (tensor,) = pieces[owner].batch.claim([(shape, head.form.dtype)], site.allocate)
+        if tensor.shape[1:] != shape or tensor.dtype is not head.form.dtype:
+            raise Unsupported
+        claimed[owner] = tensor.data_ptr(), *size
+    places = claimed[owners]
+    if (places[:, 1:] != sizes).any():
+        raise Unsupported
+    return places[:, 0] + offsets * sizes[:, 0] * sizes[:, 1] * head.pixel_bytes

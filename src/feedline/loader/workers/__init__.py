@@ -1,0 +1,1 @@
+"""Worker processes, for datasets that run Python."""

@@ -1,0 +1,1 @@
+"""What the operating system offers this process: cores, memory and mappings."""

@@ -1,0 +1,111 @@
+"""Large blocks of memory, private or shared between processes, that take room only once they are written."""
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import os
+import sys
+import tempfile
+import weakref
+from multiprocessing import reduction
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+HUGE_PAGE = 2 << 20
+CAN_SHARE = os.name == "posix"
+_MAP_FIXED, _MADV_COLLAPSE = 0x10, 25  # Python's mmap module has neither.
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def private_bytes(count: int) -> NDArray[np.uint8]:
+    """Zeros that go back to the system as soon as the array is dropped."""
+    if sys.platform == "win32":
+        return np.frombuffer(mmap.mmap(-1, count), np.uint8)
+    memory = mmap.mmap(-1, count, mmap.MAP_PRIVATE)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a kernel without huge pages
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    span: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
+    libc.mmap.argtypes = [*span, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.munmap.argtypes = span
+    libc.madvise.argtypes = [*span, ctypes.c_int]
+    return libc
+
+
+def _map(address: int | None, count: int, protection: int, flags: int, descriptor: int) -> int:
+    if (start := _libc().mmap(address, count, protection, flags, descriptor, 0)) == -1:
+        raise OSError(ctypes.get_errno(), f"{os.strerror(ctypes.get_errno())} while mapping {count} bytes")
+    return start
+
+
+class _Mapping:
+    """Unlike Python's, it keeps no descriptor open, and it starts on a huge page."""
+
+    def __init__(self, descriptor: int, count: int) -> None:
+        start = _map(None, count + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        weakref.finalize(self, _libc().munmap, start, count + HUGE_PAGE).atexit = False
+        aligned = round_up(start, HUGE_PAGE)
+        _map(aligned, count, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, descriptor)
+        self.__array_interface__ = {"data": (aligned, False), "shape": (count,), "typestr": "|u1", "version": 3}
+
+
+def use_huge_pages(shared: NDArray[np.uint8], start: int, end: int) -> None:
+    """Back the huge pages that begin within `shared[start:end]` at once, which is 7x as fast as page by page."""
+    if sys.platform == "linux":
+        for at in range(round_up(start, HUGE_PAGE), min(end, len(shared) - HUGE_PAGE + 1), HUGE_PAGE):
+            shared.item(at)  # Linux collapses only a range that has a page.
+            _libc().madvise(shared.ctypes.data + at, HUGE_PAGE, _MADV_COLLAPSE)
+
+
+class SharedFile:
+    """A file without a name, so nothing is left however the program ends, and outside /dev/shm, which may be tiny.
+
+    It can be inherited, or pickled as part of a process that is starting.
+    """
+
+    def __init__(self, descriptor: int | None = None) -> None:
+        if descriptor is None and hasattr(os, "memfd_create"):
+            descriptor = os.memfd_create("feedline")
+        elif descriptor is None:
+            with tempfile.TemporaryFile() as file:
+                descriptor = os.dup(file.fileno())
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor).atexit = False
+
+    def __len__(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def map(self, at_least: int = 0) -> NDArray[np.uint8]:
+        """The whole file, grown first if it is too short. The array outlives this object."""
+        if len(self) < at_least:
+            os.ftruncate(self.descriptor, at_least)
+        return np.asarray(_Mapping(self.descriptor, len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, (reduction.DupFd(self.descriptor),)
+
+
+def _receive(duplicate: Any) -> SharedFile:
+    return SharedFile(duplicate.detach())
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have malloc reuse a batch's worth of freed samples instead of returning them and faulting them in again.
+
+    glibc raises its thresholds for that whenever a block of up to 32 MiB is freed. The block is never touched.
+    """
+    np.empty(31 << 20, np.uint8)

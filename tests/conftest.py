@@ -1,0 +1,47 @@
+import gc
+import multiprocessing
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import write_photos
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+settings.register_profile(
+    "quick", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the real data sets in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A class folder of 24 small JPEGs of different sizes. Tests must not change it."""
+    return write_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture
+def own_photos(tmp_path):
+    return write_photos(tmp_path / "photos")
+
+
+def _running():
+    return [thread for thread in threading.enumerate() if thread.name == "feedline"] + multiprocessing.active_children()
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_running():
+    yield
+    deadline = time.monotonic() + 3
+    while _running() and time.monotonic() < deadline:
+        gc.collect()
+    assert not _running()
