@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def assert_same(ours, theirs):
     elif isinstance(theirs, Mapping):
         assert list(ours) == list(theirs)
         assert_same(list(ours.values()), list(theirs.values()))
-    elif isinstance(theirs, list | tuple):
+    elif isinstance(theirs, list | tuple | deque):
         for pair in zip(ours, theirs, strict=True):
             assert_same(*pair)
     else:

@@ -9,8 +9,8 @@ import torch
 from feedline.compiler.form import Form, Kind, form_of
 from feedline.compiler.program import Program, Unsupported
 from feedline.compiler.segment import Segment
-from feedline.images.lazy import FileImage
-from feedline.images.picture import Pictures, from_array, pillow_pixels
+from feedline.images.lazy import LazyImage
+from feedline.images.picture import Pictures, borrow_from_pillow, from_array, pillow_pixels
 from feedline.kernels import layout
 from feedline.kernels.layout import Floats
 
@@ -29,7 +29,7 @@ class Chain:
             form = form_of(image)
             segment = form and self._segment(at, form)
             length = max(segment.length if segment else 0, 1)
-            result = _run(segment, image) if segment and _repays(segment, image) else None
+            result = run_segment(segment, image) if segment and _repays(segment, image) else None
             if result is None:
                 result = image
                 for transform in self.transforms[at : at + length]:
@@ -48,15 +48,15 @@ def _repays(segment: Segment, image: Any) -> bool:
     """A lone crop or flip is quicker where the pixels already are."""
     if segment.length == 0:
         return False
-    return segment.form.values is not None or isinstance(image, FileImage) or any(s.computes for s in segment.steps)
+    return segment.form.values is not None or isinstance(image, LazyImage) or any(s.computes for s in segment.steps)
 
 
-def _run(segment: Segment, image: Any) -> Any:
+def run_segment(segment: Segment, image: Any) -> Any:
     """The segment's result, or None with the generator as it was, if the kernels cannot take this image."""
     state = torch.get_rng_state() if segment.random else None
     try:
-        if isinstance(image, FileImage):
-            pictures = image.pictures(segment.prefix)
+        if isinstance(image, LazyImage):
+            pictures = image.backing.pictures(segment.prefix)
             program = Program(segment.steps, *pictures.table[0, layout.FULL_HEIGHT : layout.FULL_WIDTH + 1].tolist())
             ops = program.single_table()
         else:
@@ -83,7 +83,9 @@ def _pictures(image: Any, ops: Floats) -> Pictures:
         return from_array(np.atleast_3d(image))
     if isinstance(image, torch.Tensor):
         return from_array(image.as_subclass(torch.Tensor).numpy().transpose(1, 2, 0))
-    # Pillow's pixels have to be copied out, so leave behind what a first crop would drop.
+    if borrowed := borrow_from_pillow(image):
+        return borrowed
+    # These pixels have to be copied out, so leave behind what a first crop would drop.
     if ops.size and ops[0, 0, 0] == layout.WINDOW:
         top, left, height, width = map(int, ops[0, 0, 1:5].tolist())
         inside = min(top, left, image.height - top - height, image.width - left - width) >= 0

@@ -67,9 +67,12 @@ class Segment:
         sizes[:, 0], sizes[:, 1] = program.height, program.width
         return program.table(len(pictures)), sizes
 
-    def render_into(self, pictures: Pictures, ops: Floats, addresses: Ints) -> None:
-        """Write each result, as a contiguous tensor of the form's dtype, at its address."""
-        render(pictures.table, ops, layout.PLANES, self._values, addresses)
+    def render_into(self, pictures: Pictures, ops: Floats, addresses: Ints, distant: bool = False) -> None:
+        """Write each result, as a contiguous tensor of the form's dtype, at its address.
+
+        `distant` says that it will have left the processor's caches by the time that anyone reads it.
+        """
+        render(pictures.table, ops, layout.DISTANT_PLANES if distant else layout.PLANES, self._values, addresses)
 
     def render_apart(self, pictures: Pictures, ops: Floats, sizes: Sequence[Sequence[int]]) -> list[Any]:
         """Each result as the object that torchvision would give."""

@@ -1,7 +1,9 @@
 """Pillow images that wait to see who wants their pixels."""
 
+import contextlib
 import os
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
@@ -24,21 +26,72 @@ from feedline.system.context import current_fetch
 from feedline.system.errors import blame
 
 
-class FileImage(Image.Image):
-    """A file that has not been touched yet. Once its pixels are loaded it turns into a plain Pillow image."""
+class Backing(Protocol):
+    """Where a lazy image's pixels are."""
 
+    def header(self, needs_decoding: bool = False) -> Header: ...
+
+    def pictures(self, prefix: Prefix | None) -> Pictures: ...
+
+
+class InFile:
     def __init__(self, path: FilePath, decoding: Decoding) -> None:
-        super().__init__()
-        assert decoding.mode is not None
         fetch = current_fetch.get()
-        self._mode, self._decoding = decoding.mode, decoding
-        self.filename = os.fsdecode(path)
+        self._path = os.fsdecode(path)
         self._reader = Reader(decoding, fetch.cache(), fetch.meter) if fetch else Reader(decoding, None)
         if self._reader.cache is None:
             os.stat(path)  # A missing file is an error now, as in Pillow.
-        self._files = Files(self._reader, [self.filename])
+        self._files = Files(self._reader, [self._path])
         self._decoded: Decoded | None = None
-        self._header: Header | None = None
+
+    def header(self, needs_decoding: bool = False) -> Header:
+        """The cache has headers only of files that have decoded."""
+        header = self._files.cached_headers()[0]
+        if header is None and not (needs_decoding or self._decoded or self._reader.cache):
+            header = read_jpeg_header(self._path, self._reader.decoding)
+        return header or self._files.keep_header(0, self._decode())
+
+    def pictures(self, prefix: Prefix | None) -> Pictures:
+        table = self._files.find(self._reader.variant(prefix))
+        if table[0, layout.ADDRESS]:
+            self._reader.meter.hits += 1
+            return Pictures(table, self._reader.cache)
+        pixels = self._decode().pixels
+        self._files.keep_pixels(0, pixels, prefix, table[0])
+        return Pictures(table, (self._reader.cache, pixels))
+
+    def _decode(self) -> Decoded:
+        if self._decoded is None:
+            self._reader.meter.lap("python")
+            with _naming(self._path):
+                self._decoded = self._files.decode(0)
+        return self._decoded
+
+
+class InMemory(NamedTuple):
+    """One of some pictures that have been read already."""
+
+    among: Pictures
+    number: int
+
+    def header(self, needs_decoding: bool = False) -> Header:
+        height, width = self.among.table[self.number, layout.HEIGHT : layout.WIDTH + 1].tolist()
+        return (width, height), dict(self.among.infos[self.number]) if self.among.infos else {}
+
+    def pictures(self, prefix: Prefix | None) -> Pictures:
+        return Pictures(self.among.table[self.number : self.number + 1], self.among.owners)
+
+
+class LazyImage(Image.Image):
+    """An image that nobody has touched yet. Once its pixels are loaded, it turns into a plain Pillow image."""
+
+    def __init__(self, mode: str, backing: Backing, header: Header | None = None) -> None:
+        super().__init__()
+        self._mode, self.backing, self._header = mode, backing, header
+
+    def _read_header(self) -> Header:
+        self._header = self._header or self.backing.header()
+        return self._header
 
     @property
     def size(self) -> tuple[int, int]:
@@ -53,40 +106,13 @@ class FileImage(Image.Image):
         if hasattr(self, "_header"):
             self._header = self.size, info
 
-    def _read_header(self, verified: bool = False) -> Header:
-        if self._header is None:
-            self._header = self._files.cached_headers()[0]
-        if self._header is None and not (verified or self._decoded or self._reader.cache):
-            self._header = read_jpeg_header(self.filename, self._decoding)
-        if self._header is None:
-            self._header = self._files.keep_header(0, self._decode())
-        return self._header
-
-    def _decode(self) -> Decoded:
-        if self._decoded is None:
-            self._reader.meter.lap("python")
-            try:
-                self._decoded = self._files.decode(0)
-            except Exception as error:
-                blame(error, f"while reading {self.filename}", unless=self.filename)
-                raise
-        return self._decoded
-
-    def pictures(self, prefix: Prefix | None) -> Pictures:
-        table = self._files.find(self._reader.variant(prefix))
-        if table[0, layout.ADDRESS]:
-            self._reader.meter.hits += 1
-            return Pictures(table, self._reader.cache)
-        pixels = self._decode().pixels
-        self._files.keep_pixels(0, pixels, prefix, table[0])
-        return Pictures(table, (self._reader.cache, pixels))
-
     def load(self) -> Any:
-        pictures = self.pictures(None)
+        pictures = self.backing.pictures(None)
         channels, height, width = pictures.table[0, layout.CHANNELS : layout.WIDTH + 1].tolist()
         buffer = pillow_buffer(channels, height, width)
         render(pictures.table, NO_OPS, pillow_form(channels), NO_TABLE, np.array([buffer.ctypes.data]))
-        self.__dict__ = {**vars(to_pillow(buffer, self._read_header(verified=True)[1])), "filename": self.filename}
+        vars(self).update(vars(to_pillow(buffer, self.info)))
+        del self.backing, self._header
         self.__class__ = Image.Image  # type: ignore[assignment]
         return self.load()
 
@@ -107,15 +133,13 @@ class FileImage(Image.Image):
         return self.convert(mode, *args, **options)
 
     def copy(self) -> Image.Image:
-        twin = object.__new__(FileImage)
-        twin.__dict__ = vars(self) | {"_header": self._header and (self._header[0], dict(self._header[1]))}
-        return twin
+        return LazyImage(self.mode, self.backing, self._header and (self._header[0], dict(self._header[1])))
 
     __copy__ = copy
 
     def __eq__(self, other: object) -> bool:
         for image in (self, other):
-            if isinstance(image, FileImage):
+            if isinstance(image, LazyImage):
                 image.load()
         return self == other
 
@@ -123,11 +147,17 @@ class FileImage(Image.Image):
         self.load()
         return self.__reduce_ex__(protocol)
 
-    def __enter__(self) -> "FileImage":
-        return self
-
     def close(self) -> None:
-        self._decoded = None
+        """No file is open."""
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        blame(error, f"while reading {path}", unless=path)
+        raise
 
 
 def open_image(path: FilePath, mode: str | None = "RGB", upright: bool = True) -> Image.Image:
@@ -138,16 +168,12 @@ def open_image(path: FilePath, mode: str | None = "RGB", upright: bool = True) -
     """
     decoding = Decoding(mode, upright, scales_depth=True)
     if mode in CHANNELS_OF_MODE:
-        return FileImage(path, decoding)
-    try:
+        return LazyImage(mode, InFile(path, decoding))
+    with _naming(os.fsdecode(path)):
         return decode_with_pillow(path, decoding)
-    except Exception as error:
-        blame(error, f"while reading {os.fsdecode(path)}", unless=os.fsdecode(path))
-        raise
 
 
 def load_like_torchvision(path: FilePath) -> Image.Image:
-    """Stands in for torchvision's loader. Callers may count on it to raise, so only a file known to decode is lazy."""
-    image = FileImage(path, Decoding())
-    image._read_header(verified=True)
-    return image
+    """Stands in for torchvision's loader. Callers may count on it to raise, so only a file known to decode waits."""
+    backing = InFile(path, Decoding())
+    return LazyImage("RGB", backing, backing.header(needs_decoding=True))

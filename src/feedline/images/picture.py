@@ -1,5 +1,6 @@
 """Describing pixels to the kernels, wherever they lie."""
 
+import ctypes
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,6 +62,34 @@ def pillow_pixels(image: Image.Image) -> Bytes:
     channels = CHANNELS_OF_MODE[image.mode]
     data = image.tobytes("raw", "RGBX" if channels == 3 else "L")
     return np.frombuffer(data, np.uint8).reshape(image.height, image.width, -1)[..., :channels]
+
+
+class _ArrowArray(ctypes.Structure):
+    """The start of the struct in Arrow's C data interface."""
+
+
+_ArrowArray._fields_ = [
+    *((name, ctypes.c_int64) for name in ("length", "null_count", "offset", "n_buffers", "n_children")),
+    ("buffers", ctypes.POINTER(ctypes.c_void_p)),
+    ("children", ctypes.POINTER(ctypes.POINTER(_ArrowArray))),
+]
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_ArrowArray), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def borrow_from_pillow(image: Image.Image) -> Pictures | None:
+    """An RGB image's own pixels, through Pillow's Arrow export, if it has them in one piece."""
+    image.load()
+    if image.mode != "RGB" or image.readonly or Image.core.get_alignment() != 1:  # type: ignore[attr-defined]
+        return None
+    try:
+        _, capsule = image.__arrow_c_array__()
+    except ValueError:
+        return None
+    address = _open_capsule(capsule, b"arrow_array").contents.children[0].contents.buffers[1]
+    picture = describe(address, (3, image.height, image.width), (1, 4 * image.width, 4))
+    return Pictures(np.array([picture]), (capsule, image))
 
 
 def pillow_buffer(channels: int, height: int, width: int) -> Bytes:

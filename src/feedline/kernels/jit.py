@@ -38,7 +38,7 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
-# A constant as a plain int64. Given the literal itself, Numba would compile a helper once for each value.
+# A number as a plain int64. Given a literal, Numba would compile a helper once for each value.
 variable = cast(Callable[[int], int], numba.int64)
 
 

@@ -140,6 +140,41 @@ def copy_run(typing: Any, source: Any, at: Any, step: Any, target: Any, target_a
     return types.void(source, types.int64, types.int64, target, types.int64, types.int64), emit
 
 
+LINE = 16  # four-byte values in a cache line
+
+
+@intrinsic
+def stream_line(typing: Any, levels: Any, table: Any, target: Any, at: Any) -> Any:
+    """`target[at + i] = table[levels[at + i]]` for each i < LINE, straight to memory without reading it first.
+
+    `target[at]` must start a cache line, and `finish_streaming` must follow.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        number = args[3].type
+        line = ir.VectorType(INT32, LINE)(ir.Undefined)
+        for i in range(LINE):
+            level = builder.load(element_pointer(context, builder, levels, args[0], builder.add(args[3], number(i))))
+            value = builder.load(element_pointer(context, builder, table, args[1], builder.zext(level, number)))
+            line = builder.insert_element(line, value, INT32(i))
+        stored = _store(context, builder, target, args[2], args[3], line, align=4 * LINE)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+        return context.get_dummy_value()
+
+    return types.void(levels, table, target, types.int64), emit
+
+
+@intrinsic
+def finish_streaming(typing: Any) -> Any:
+    """Make streamed lines visible to other threads."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), emit
+
+
 @intrinsic
 def fused_multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` in float32, rounded once."""

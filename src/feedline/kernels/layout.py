@@ -40,8 +40,9 @@ PILLOW_NEAREST, TORCH_NEAREST, TORCH_NEAREST_EXACT = range(3)  # rules
 BILINEAR, BICUBIC, LANCZOS = range(3)  # filters
 PILLOW, UINT8_V1, UINT8_V2, REAL = range(4)  # arithmetic: whose rounding a colour step follows
 
-# Where rendered pixels go: planes of values looked up in a table, or the four bytes a pixel that Pillow keeps.
-PLANES, RGBX = range(2)
+# Where rendered pixels go: planes of values looked up in a table, the same in a batch too large for the processor's
+# caches, or the four bytes a pixel that Pillow keeps.
+PLANES, DISTANT_PLANES, RGBX = range(3)
 
 # A file's identity is a row of int64.
 IDENTITY_FIELDS = 5

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from feedline.kernels import layout
-from feedline.kernels.jit import helper, inlined
+from feedline.kernels.jit import helper, inlined, variable
 from feedline.kernels.lanes import BLOCK, LANES, add_weighted, store_clipped, sums_of, transpose
 from feedline.kernels.layout import Array, Bytes, Floats, Ints
 from feedline.kernels.memory import peek, prefetch
@@ -17,6 +17,7 @@ from feedline.kernels.view import View, counting, new_bytes, with_maps
 
 PRECISION = 22  # bits after the point in a weight
 CACHE_LINE = 64
+_ROWS_AHEAD = 8
 
 
 @inlined
@@ -72,10 +73,14 @@ def _bounds(numbers: Ints) -> tuple[int, int]:
 @inlined
 def _blend(source: Bytes, base: int, offsets: Ints, weights: Array, i: int, taps: int, target: Bytes, at: int) -> None:
     sums = sums_of(1 << PRECISION - 1)
-    k, end = i * taps, (i + 1) * taps
-    while k < end:
-        sums = add_weighted(sums, source, base + peek(offsets, k), peek(weights, k))
-        k += 1
+    first = i * taps
+    if taps <= 4:  # A loop with a known bound is unrolled.
+        for k in range(4):
+            if k < taps:
+                sums = add_weighted(sums, source, base + peek(offsets, first + k), peek(weights, first + k))
+    else:
+        for k in range(first, first + taps):
+            sums = add_weighted(sums, source, base + peek(offsets, k), peek(weights, k))
     store_clipped(target, at, sums, PRECISION)
 
 
@@ -122,7 +127,10 @@ def _blend_rows(view: View, sources: Ints, weights: Array, taps: int) -> View:
         for y in range(height):
             to = (plane * height + y) * span
             if span >= LANES:
+                ahead = base + offsets[min(y + _ROWS_AHEAD, height) * taps - 1]
+                before = base + offsets[min(y + _ROWS_AHEAD, height) * taps - min(taps, 2)]
                 for x in range(0, span, LANES):
+                    prefetch(data, (before if x & LANES else ahead) + x)
                     x = min(x, span - LANES)
                     _blend(data, base + x, offsets, weights, y, taps, result, to + x)
                 continue
@@ -147,26 +155,38 @@ def _blend_columns(view: View, sources: Ints, weights: Array, taps: int) -> View
     stride, plane_height = max(width, LANES), max(height, LANES)
     result = new_bytes(view.channels * plane_height * stride)
     strip, blended = new_bytes(span * LANES), new_bytes(LANES * LANES)
-    starts, blended_starts = counting(LANES), counting(LANES)
+    starts, next_starts, blended_starts = (
+        counting(variable(LANES)),
+        counting(variable(LANES)),
+        counting(variable(LANES)),
+    )
     for lane in range(LANES):
         blended_starts[lane] *= LANES
+    groups = -(-width // LANES) * (view.channels if interleaved else 1)
+    share = (span // CACHE_LINE // groups + 1) * CACHE_LINE
     for y in range(0, height, LANES):
         y = min(y, plane_height - LANES)
         for lane in range(LANES):
             starts[lane] = view.rows[min(y + lane, height - 1)] * view.row_stride + left
+            next_starts[lane] = view.rows[min(y + LANES + lane, height - 1)] * view.row_stride + left
+        fetched = 0
         for c in range(view.channels):
+            plane, base = (0, c * LANES) if interleaved else (c * view.channel_stride, 0)
             if c == 0 or not interleaved:
-                _turn(data, starts, c * view.channel_stride, span, strip, 0, LANES)
-                for ahead in range(y + LANES, min(y + 2 * LANES, height)):
-                    row = c * view.channel_stride + view.rows[ahead] * view.row_stride + left
-                    for at in range(row, row + span + CACHE_LINE, CACHE_LINE):
-                        prefetch(data, at)
-            base = c * LANES if interleaved else 0
+                _turn(data, starts, plane, span, strip, variable(0), variable(LANES))
+                fetched = 0
             for x in range(0, width, LANES):
                 x = min(x, stride - LANES)
                 for i in range(min(LANES, width)):
                     _blend(strip, base, offsets, weights, x + i, taps, blended, i * LANES)
-                _turn(blended, blended_starts, 0, LANES, result, (c * plane_height + y) * stride + x, stride)
+                    # The next strip comes from memory meanwhile. Asked for all at once, it would stall the processor.
+                    at = fetched
+                    while at < min(fetched + share, span + CACHE_LINE):
+                        prefetch(data, plane + peek(next_starts, i) + at)
+                        at += CACHE_LINE
+                fetched += share
+                to = (c * plane_height + y) * stride + x
+                _turn(blended, blended_starts, variable(0), variable(LANES), result, to, stride)
     return View(result, counting(height), counting(width), view.channels, plane_height * stride, stride, 1)
 
 

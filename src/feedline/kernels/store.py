@@ -4,17 +4,31 @@ import numpy as np
 from numba import carray
 
 from feedline.kernels import layout
-from feedline.kernels.jit import helper, inlined
+from feedline.kernels.jit import helper, inlined, variable
+from feedline.kernels.lanes import LINE, finish_streaming, stream_line
 from feedline.kernels.layout import Array, Bytes
-from feedline.kernels.memory import peek, pointer
+from feedline.kernels.memory import peek, pointer, prefetch
 
 LEVELS = 256
+_BYTES_AHEAD = 1024
 
 
 @inlined
 def _look_up(plane: Bytes, table: Array, target: Array) -> None:
     for i in range(len(plane)):
         target[i] = peek(table, plane[i])
+
+
+@inlined
+def _stream(plane: Bytes, table: Array, target: Array) -> None:
+    first = min(-(variable(target.ctypes.data) // 4) % LINE, len(plane))
+    end = first + (len(plane) - first) // LINE * LINE
+    _look_up(plane[:first], table, target)
+    for at in range(first, end, LINE):
+        prefetch(plane, at + _BYTES_AHEAD)
+        stream_line(plane, table, target, at)
+    _look_up(plane[end:], table, target[end:])
+    finish_streaming()
 
 
 @helper
@@ -36,7 +50,9 @@ def store(planes: Bytes, channels: int, form: int, table: Bytes, address: int) -
     for c in range(channels):
         plane, target = planes[c * area : (c + 1) * area], pointer(address + c * area * size)
         values = table[c * LEVELS * size :].ctypes
-        if size == 4:
+        if size == 4 and form == layout.DISTANT_PLANES:
+            _stream(plane, carray(pointer(values.data), LEVELS, np.uint32), carray(target, area, np.uint32))
+        elif size == 4:
             _look_up(plane, carray(pointer(values.data), LEVELS, np.uint32), carray(target, area, np.uint32))
         elif size == 2:
             _look_up(plane, carray(pointer(values.data), LEVELS, np.uint16), carray(target, area, np.uint16))

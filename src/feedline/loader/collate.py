@@ -1,7 +1,8 @@
 """What `default_collate` gives, written straight into recycled memory."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,26 @@ _WORTH_A_BUFFER = 64 << 10
 _dtype, _shape = attrgetter("dtype"), attrgetter("shape")
 
 
+class _Column:
+    def __init__(self, batch: torch.Tensor) -> None:
+        self.batch = batch
+        self.rows: list[torch.Tensor] = []
+
+    def take(self, value: Any) -> Any:
+        """The next row, filled with the value, if that fits."""
+        if not (_is_large(value) and value.shape == self.batch.shape[1:] and value.dtype is self.batch.dtype):
+            return value
+        self.rows.append(row := self.batch[len(self.rows)])
+        ctypes.memmove(row.data_ptr(), value.data_ptr(), value.nbytes)
+        return row
+
+
 class Collator:
     """torch's own code walks containers, and takes over any field that is not plainly uniform."""
 
     def __init__(self, allocate: Allocate) -> None:
         self._allocate = allocate
+        self._columns: dict[Any, _Column] = {}
         self._functions = dict(COLLATE_FUNCTIONS)
         for kind, function in COLLATE_FUNCTIONS.items():
             shortcut = self._tensors if kind is torch.Tensor else self._arrays if kind is np.ndarray else _numbers
@@ -29,13 +45,45 @@ class Collator:
                 self._functions[kind] = _trying(shortcut, function)
         self._splits_tuples = not any(issubclass(tuple, kind) for kind in COLLATE_FUNCTIONS)
 
+    def keeper(self, samples: list[Any], first: Any, count: int) -> Callable[[Any], None]:
+        """The function that should add each of a batch's samples to `samples`, given the first.
+
+        It moves large tensors into the batch while they are in the processor's cache, and the next sample then
+        reuses their memory.
+        """
+        fields = first.items() if type(first) is dict else enumerate(first) if type(first) in (tuple, list) else ()
+        large = {key: value for key, value in fields if _is_large(value)}
+        if not large or not is_stock_collate_function(COLLATE_FUNCTIONS[torch.Tensor]):
+            return samples.append
+        self._columns = {key: _Column(self._allocate((count, *t.shape), t.dtype)) for key, t in large.items()}
+        columns, kind, length = self._columns, type(first), len(first)
+
+        def keep(sample: Any) -> None:
+            if type(sample) is kind and len(sample) == length and (kind is not dict or columns.keys() <= sample.keys()):
+                moved = dict(sample) if kind is dict else list(sample)
+                for key, column in columns.items():
+                    moved[key] = column.take(moved[key])
+                sample = kind(moved)
+            samples.append(sample)
+
+        return keep
+
     def __call__(self, samples: Sequence[Any]) -> Any:
+        try:
+            return self._collate(samples)
+        finally:
+            self._columns = {}
+
+    def _collate(self, samples: Sequence[Any]) -> Any:
         if self._splits_tuples and type(samples[0]) is tuple and len(set(map(len, samples))) == 1:
-            return [self(field) for field in zip(*samples, strict=True)]
+            return [self._collate(field) for field in zip(*samples, strict=True)]
         return collate_with(samples, collate_fn_map=self._functions)
 
     def _tensors(self, tensors: Sequence[Any]) -> torch.Tensor | None:
         first = tensors[0]
+        for column in self._columns.values():
+            if len(column.rows) == len(column.batch) == len(tensors) and all(map(is_, column.rows, tensors)):
+                return column.batch
         if first.is_nested or first.layout is not torch.strided:
             return None
         if first.nbytes * len(tensors) < _WORTH_A_BUFFER or not all(map(_is_plain, tensors)):
@@ -63,6 +111,11 @@ def _is_plain(tensor: Any) -> bool:
         return False
     plain = type(tensor) is torch.Tensor or type(tensor).__module__.startswith("torchvision.tv_tensors")
     return plain and tensor.is_cpu and not tensor.requires_grad and not tensor.is_quantized
+
+
+def _is_large(value: Any) -> bool:
+    dense = _is_plain(value) and value.layout is torch.strided and not value.is_nested and value.is_contiguous()
+    return dense and value.nbytes >= _WORTH_A_BUFFER and not (value.is_conj() or value.is_neg())
 
 
 def _numbers(numbers: Sequence[Any]) -> torch.Tensor | None:

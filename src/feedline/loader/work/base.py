@@ -23,7 +23,7 @@ from feedline.system.meter import Meter
 
 COLLATING, WHOLE_BATCH = -1, -2  # as progress, where no one sample is being worked on
 _SUBSTITUTES_TRIED = 32
-_PIECE_WITHOUT_THREADS = 32 << 20  # bytes
+_PIECE_WITHOUT_THREADS = 4 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -167,6 +167,12 @@ class Work:
             raise named(error, name_samples(batch.indices), "while collating")  # noqa: B904 - it is the same error
         site.meter.lap("collate")
         return data
+
+    def keeper(self, samples: list[Any], first: Any, batch: Batch, site: Site) -> Callable[[Any], None]:
+        """The function that should add each of the batch's samples to `samples`, given the first."""
+        if self.request.collates_by_default and not self.writes_in_place:
+            return self.collator(site).keeper(samples, first, len(batch))
+        return samples.append
 
     def collator(self, site: Site) -> Collator:
         if site.allocate not in self._collators:

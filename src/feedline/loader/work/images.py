@@ -18,9 +18,12 @@ from feedline.compiler.watch import Watch
 from feedline.datasets.nesting import as_indices, locate
 from feedline.datasets.sources import ImageSource, Reading
 from feedline.images.cache import Cache
+from feedline.images.lazy import InMemory, LazyImage
 from feedline.kernels.layout import Ints
 from feedline.loader.work.base import Batch, Piece, Request, Site, Work
 from feedline.sampling.order import Turn
+
+_CACHE_BYTES = 8 << 20  # about what a processor keeps of a batch
 
 
 @dataclass
@@ -90,11 +93,15 @@ class ImageWork(Work):
             ):
                 here, places = places[: len(pictures)], places[len(pictures) :]
                 ops, sizes = head.plan(pictures, Dice(pieces[0].batch.turn.seed, positions[here]))
+                self.sample_bytes = int(sizes.prod(axis=1).mean()) * head.pixel_bytes
                 if in_place:
-                    head.render_into(pictures, ops, _addresses(pieces, owners[here], offsets[here], sizes, head, site))
+                    addresses = _addresses(pieces, owners[here], offsets[here], sizes, head, site)
+                    head.render_into(pictures, ops, addresses, self.sample_bytes * len(pieces[0].batch) > _CACHE_BYTES)
+                elif recipe.rest and head.length == 0 and source.has_files:
+                    # A first step such as `image.convert("RGB")` then costs nothing.
+                    images[here] = _objects([LazyImage("RGB", InMemory(pictures, n)) for n in range(len(pictures))])
                 else:
                     images[here] = _objects(head.render_apart(pictures, ops, sizes.tolist()))
-                self.sample_bytes = int(sizes.prod(axis=1).mean()) * head.pixel_bytes
                 site.meter.lap("compiled steps")
 
         for piece, end, count in zip(pieces, counts.cumsum().tolist(), counts.tolist(), strict=True):
@@ -109,22 +116,29 @@ class ImageWork(Work):
         return self.collate(batch, self.samples(batch, pieces, site), site)
 
     def samples(self, batch: Batch, pieces: Iterable[Piece], site: Site) -> list[Any]:
-        samples = []
+        samples: list[Any] = []
+        keep = None
         for piece in pieces:
-            for n, offset in enumerate(range(piece.start, piece.stop)):
+            for offset in range(piece.start, piece.stop):
                 site.progress[0] = offset
                 try:
-                    if piece.prepared is None:
-                        samples.append(self._alone(batch.turn, offset, batch.indices[offset], site))
-                        continue
-                    recipe, image, target = (column[n] for column in piece.prepared)
-                    piece.prepared[1][n] = None
-                    samples.append(recipe.complete(batch.tensors[0][offset] if image is None else image, target))
+                    sample = self._sample(piece, offset, site)
                 except Exception as error:
                     fetch = functools.partial(self._alone, batch.turn, offset, site=site)
-                    samples.append(self.recover(error, batch, offset, fetch))
+                    sample = self.recover(error, batch, offset, fetch)
+                keep = keep or self.keeper(samples, sample, batch, site)
+                keep(sample)
+                del sample
             site.meter.lap("python")
         return samples
+
+    def _sample(self, piece: Piece, offset: int, site: Site) -> Any:
+        batch, n = piece.batch, offset - piece.start
+        if piece.prepared is None:
+            return self._alone(batch.turn, offset, batch.indices[offset], site)
+        recipes, images, targets = piece.prepared
+        image, images[n] = images[n], None
+        return recipes[n].complete(batch.tensors[0][offset] if image is None else image, targets[n])
 
     def _alone(self, turn: Turn, offset: int, index: Any, site: Site) -> Any:
         """One sample, with the random parameters that it would have had in company."""

@@ -63,12 +63,16 @@ class PythonWork(StandInWork):
 
     def _one_by_one(self, batch: Batch, site: Site) -> list[Any]:
         dataset, progress = self.request.dataset, site.progress
-        samples = []
+        samples: list[Any] = []
+        keep = None
         for progress[0], index in enumerate(batch.turn.indices):
             try:
-                samples.append(dataset[index])
+                sample = dataset[index]
             except Exception as error:
-                samples.append(self.recover(error, batch, progress[0], dataset.__getitem__))
+                sample = self.recover(error, batch, progress[0], dataset.__getitem__)
+            keep = keep or self.keeper(samples, sample, batch, site)
+            keep(sample)
+            del sample
         return samples
 
     def _all_at_once(self, batch: Batch, site: Site) -> Any:

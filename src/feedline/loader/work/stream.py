@@ -24,11 +24,15 @@ class StreamWork(StandInWork):
         if self._samples is None:
             raise StreamEnded
         stream, progress = self._samples, site.progress
-        samples = []
+        samples: list[Any] = []
+        keep = None
         with self.fetching(site):
             try:
                 for progress[0] in range(len(batch)):
-                    samples.append(next(stream))
+                    sample = next(stream)
+                    keep = keep or self.keeper(samples, sample, batch, site)
+                    keep(sample)
+                    del sample
             except StopIteration:
                 self._samples = None
             except Exception as error:

@@ -1,0 +1,108 @@
+"""Running contenders, each in a process of its own, and printing one table."""
+
+import argparse
+import dataclasses
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from feedline.bench.timing import Timing, time_loader
+from feedline.system.mapping import private_bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """`ours` should reach `ratio` times the best of the contenders whose names start with `peer`."""
+
+    ratio: float
+    peer: str
+    figure: str = "later_epochs"
+    ours: str = "feedline"
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    data: str | None  # the option that names its folder
+    contenders: dict[str, Callable]  # given the folder, each prepares and returns a function that builds its loader
+    targets: list[Target]
+
+
+def main(workloads, description):
+    parser = argparse.ArgumentParser(description=description)
+    for name in sorted({workload.data for workload in workloads.values()} - {None}):
+        parser.add_argument(f"--{name}", type=Path, metavar="FOLDER")
+    parser.add_argument("--only", nargs="+", choices=workloads, default=list(workloads))
+    parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER", help="leave out these, by prefix")
+    parser.add_argument(
+        "--warm-memory",
+        type=float,
+        default=0,
+        metavar="GB",
+        help="touch and free this much before each contender: some virtual machines take long to supply idle memory",
+    )
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.child:
+        name, contender, folder = options.child
+        build = workloads[name].contenders[contender](Path(folder))
+        if options.warm_memory:
+            private_bytes(int(options.warm_memory * 1e9)).fill(1)
+        print(json.dumps(dataclasses.asdict(time_loader(build, later=1))))
+        return
+
+    table = Table("workload", "loader", "start-up", "first epoch", "later epochs", "against targets", box=box.MARKDOWN)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.only:
+            workload = workloads[name]
+            if workload.data and getattr(options, workload.data) is None:
+                print(f"{name}: left out, since --{workload.data} is not given", file=sys.stderr)
+                continue
+            folder = _epoch_folder(workload.data and getattr(options, workload.data), Path(scratch, str(workload.data)))
+            chosen = [contender for contender in workload.contenders if not contender.startswith((*options.without,))]
+            timings = {contender: _run(name, contender, folder, options.warm_memory) for contender in chosen}
+            _add_rows(table, name, workload.targets, timings)
+    Console(width=200, markup=False).print(table)
+
+
+def _epoch_folder(source, copy):
+    from feedline.bench.photos import copy_epoch
+
+    if source and not copy.exists():
+        copy_epoch(source, copy)
+    return copy
+
+
+def _run(name, contender, folder, warm_memory):
+    """The contender's timing, or why there is none."""
+    command = [sys.executable, sys.argv[0], "--warm-memory", str(warm_memory), "--child", name, contender, folder]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        return (result.stderr.strip().splitlines() or [f"exit code {result.returncode}"])[-1]
+    return Timing(**json.loads(result.stdout.splitlines()[-1]))
+
+
+def _add_rows(table, name, targets, timings):
+    measured = {contender: timing for contender, timing in timings.items() if isinstance(timing, Timing)}
+    for contender, timing in timings.items():
+        if contender not in measured:
+            table.add_row(name, contender, "", "", "", f"did not run: {timing}")
+            continue
+        verdicts = [_verdict(target, timing, measured) for target in targets if target.ours == contender]
+        figures = f"{timing.start_up:.2f} s", f"{timing.first_epoch:,.0f}", f"{timing.later_epochs:,.0f}"
+        table.add_row(name, contender, *figures, "\n".join(filter(None, verdicts)))
+
+
+def _verdict(target, ours, measured):
+    rates = [getattr(timing, target.figure) for name, timing in measured.items() if name.startswith(target.peer)]
+    if not rates:
+        return None
+    ratio = getattr(ours, target.figure) / max(rates)
+    outcome = "met" if ratio >= target.ratio else "MISSED"
+    return f"{target.figure.replace('_', ' ')}: {ratio:.2f}x {target.peer} ({target.ratio:g}x {outcome})"

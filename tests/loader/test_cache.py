@@ -1,0 +1,135 @@
+import gc
+import os
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+from support import epochs, run_script, write_photos
+from torch.utils import data
+from torchvision import datasets
+from torchvision import transforms as v1
+
+import feedline
+from feedline.images.budget import default_budget
+
+ENTRY = 128  # bytes of bookkeeping
+
+
+def loader_of(root, *steps, **options):
+    return feedline.DataLoader(datasets.ImageFolder(root, v1.Compose([*steps, v1.ToTensor()])), 8, **options)
+
+
+def after_epochs(loader, count=1):
+    for _ in range(count):
+        for _ in loader:
+            pass
+    return loader.stats()
+
+
+def test_each_file_is_decoded_once(photos):
+    loader = loader_of(photos, v1.RandomResizedCrop(16))
+    first, second = after_epochs(loader), after_epochs(loader)
+    assert (first.cache_hits, first.cache_misses, second.cache_hits, second.cache_misses) == (0, 24, 24, 0)
+    assert "decode" in first.stage_seconds and "decode" not in second.stage_seconds
+    assert first.cache_bytes == second.cache_bytes > 0
+
+
+def test_images_are_kept_after_the_fixed_steps_but_before_a_large_enlargement(photos):
+    steps = v1.Resize(40), v1.CenterCrop(32), v1.Grayscale(), v1.RandomHorizontalFlip(), v1.Resize(8)
+    assert after_epochs(loader_of(photos, *steps)).cache_bytes == 24 * (32 * 32 + ENTRY)
+    as_decoded = after_epochs(loader_of(photos, v1.RandomCrop(9))).cache_bytes
+    assert after_epochs(loader_of(photos, v1.Resize((300, 300)))).cache_bytes == as_decoded
+
+
+def test_it_fills_to_its_budget_and_keeps_what_it_has(photos):
+    loader = loader_of(photos, v1.CenterCrop(32), cache=10 * (3 * 32 * 32 + ENTRY) + 5, shuffle=True)
+    stats = after_epochs(loader, 4)
+    assert (stats.cache_hits, stats.cache_misses) == (10, 14) and stats.cache_bytes <= stats.cache_budget
+    assert "do not all fit" in loader.explain()
+    assert after_epochs(loader_of(photos, v1.CenterCrop(32), cache=False), 2).cache_hits == 0
+
+
+def test_loaders_share_the_default_budget_and_give_it_back(photos):
+    gc.collect()
+    budget = default_budget()
+    free = budget.left
+    assert 0 < budget.limit <= psutil.virtual_memory().total / 4
+    loaders = [loader_of(photos, v1.CenterCrop(size)) for size in (16, 32)]
+    assert sum(after_epochs(loader).cache_bytes for loader in loaders) == free - budget.left > 0
+    gc.disable()  # Dropping the loaders must be enough.
+    try:
+        del loaders
+        assert budget.left == free
+    finally:
+        gc.enable()
+
+
+def test_a_new_loader_of_the_same_dataset_takes_over_the_cache(photos):
+    loader = loader_of(photos, v1.CenterCrop(16))
+    after_epochs(loader)
+    loader = feedline.DataLoader(loader.dataset, 3)
+    assert after_epochs(loader).cache_misses == 0
+
+
+def test_what_can_no_longer_be_used_is_freed(own_photos):
+    loader = loader_of(own_photos, resize := v1.Resize((32, 32)))
+    size = after_epochs(loader).cache_bytes
+    for _ in range(6):
+        for path, _ in loader.dataset.samples:
+            os.utime(path)
+        assert after_epochs(loader).cache_bytes <= 2 * size
+    resize.size = (16, 16)
+    assert after_epochs(loader).cache_bytes < size / 3
+
+
+def test_a_full_cache_makes_room_for_another_list(tmp_path):
+    loader = loader_of(write_photos(tmp_path, 80), v1.CenterCrop(32), cache=40 * (3 * 32 * 32 + ENTRY))
+    samples = loader.dataset.samples
+    loader.dataset.samples = samples[:40]
+    after_epochs(loader)
+    loader.dataset.samples = samples[40:]
+    assert after_epochs(loader, 3).cache_hits == 40
+
+
+class Opening(data.Dataset):
+    def __init__(self, root, transform):
+        self.paths, self.transform = sorted(root.glob("*/*")), transform
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.transform(feedline.open_image(self.paths[index]))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("transform", [v1.Compose([v1.Resize((9, 9)), v1.ToTensor()]), lambda x: np.array(x)[:9, :9]])
+def test_open_image_shares_the_cache_among_workers_and_epochs(workers, transform, photos):
+    loader = feedline.DataLoader(dataset := Opening(photos, transform), 4, num_workers=workers)
+    stats = after_epochs(loader, 2)
+    assert (stats.cache_hits, stats.cache_misses) == (24, 0)
+    assert np.array_equal(epochs(loader)[0][1], transform(Image.open(dataset.paths[1])))
+
+
+def test_memory_is_level_over_epochs(photos):
+    loader = loader_of(photos, v1.RandomResizedCrop(224), shuffle=True)
+    after_epochs(loader, 10)
+    before = psutil.Process().memory_info().rss
+    after_epochs(loader, 100)
+    assert psutil.Process().memory_info().rss - before < 40e6
+
+
+def test_kernels_compile_once_with_a_notice_and_need_no_writable_folder(tmp_path):
+    source = """
+        import numpy as np
+        from feedline.kernels.counter import fill_uniform
+        fill_uniform(1, np.arange(2), 0, out := np.empty((1, 2)))
+        print(out)
+    """
+    (first, notice), (second, silence) = (
+        run_script(tmp_path, source, env={"NUMBA_CACHE_DIR": "kept"}) for _ in range(2)
+    )
+    assert notice.count("compiling") == 1 and silence == ""
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": os.devnull + "/x"}
+    assert run_script(tmp_path, source, env=nowhere)[0] == first == second
