@@ -25,6 +25,7 @@ class Target:
     peer: str
     figure: str = "later_epochs"
     ours: str = "feedline"
+    peer_figure: str | None = None  # if it is not the same figure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +83,7 @@ def _epoch_folder(source, copy):
 def _run(name, contender, folder, warm_memory):
     """The contender's timing, or why there is none."""
     command = [sys.executable, sys.argv[0], "--warm-memory", str(warm_memory), "--child", name, contender, folder]
+    print(f"{name}: {contender}", file=sys.stderr, flush=True)
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         return (result.stderr.strip().splitlines() or [f"exit code {result.returncode}"])[-1]
@@ -100,7 +102,8 @@ def _add_rows(table, name, targets, timings):
 
 
 def _verdict(target, ours, measured):
-    rates = [getattr(timing, target.figure) for name, timing in measured.items() if name.startswith(target.peer)]
+    figure = target.peer_figure or target.figure
+    rates = [getattr(timing, figure) for name, timing in measured.items() if name.startswith(target.peer)]
     if not rates:
         return None
     ratio = getattr(ours, target.figure) / max(rates)

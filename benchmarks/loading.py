@@ -1,12 +1,16 @@
 """feedline's compiled loader against torch, DALI, FFCV and SPDL, in samples a second."""
 
 import functools
+import math
+import multiprocessing
+import os
 
 import numpy as np
 import peers
 import torch
 import torchvision
 from harness import Target, Workload, main
+from PIL import Image
 from torchvision import transforms as v1
 from torchvision.datasets import CIFAR10, ImageFolder
 from torchvision.transforms import v2
@@ -14,6 +18,8 @@ from torchvision.transforms import v2
 import feedline
 from feedline.bench.race import MEAN, STD
 from feedline.system.resources import usable_cores
+
+BILINEAR = v1.InterpolationMode.BILINEAR
 
 
 def ours(make_dataset, batch_size=64, **options):
@@ -77,6 +83,40 @@ def rows(folder):
     return torch.utils.data.TensorDataset(torch.rand(200_000, 64), torch.randint(10, (200_000,)))
 
 
+def reference(folder):
+    steps = normalised(
+        v1.RandomResizedCrop(224), v1.RandomHorizontalFlip(), v1.TrivialAugmentWide(interpolation=BILINEAR)
+    )
+    return ImageFolder(folder, v1.Compose([steps, v1.RandomErasing(0.1)]))
+
+
+simclr = folder_with(
+    v1.RandomResizedCrop(224),
+    v1.RandomHorizontalFlip(),
+    v1.RandomApply([v1.ColorJitter(0.8, 0.8, 0.8, 0.2)], 0.8),
+    v1.RandomGrayscale(0.2),
+    v1.RandomApply([v1.GaussianBlur(23)], 0.5),
+)
+
+
+def with_a_tenth_of_the_room(folder):
+    dataset = training(folder)
+    decoded = sum(3 * math.prod(Image.open(path).size) for path, _ in dataset.samples)
+    return lambda: feedline.DataLoader(dataset, 64, shuffle=True, cache=decoded // 10)
+
+
+def second_run(folder):
+    """The first run is another process, and is not timed."""
+    options = {"batch_size": 64, "shuffle": True, "cache_dir": folder.with_name("cache_dir")}
+    first = multiprocessing.get_context("fork").Process(
+        target=lambda: sum(1 for _ in feedline.DataLoader(training(folder), **options))
+    )
+    first.start()
+    first.join()
+    os.sync()
+    return functools.partial(feedline.DataLoader, training(folder), **options)
+
+
 WORKLOADS = {
     "training": Workload(
         "photos",
@@ -87,12 +127,19 @@ WORKLOADS = {
             "FFCV raw": peers.ffcv_photos("raw"),
             "torch v2": theirs(training_v2, workers=usable_cores()),
             **against_torch(training, name="torch v1"),
+            "a tenth cached": with_a_tenth_of_the_room,
+            "cache=False": ours(training, cache=False),
+            "second run with cache_dir": second_run,
         },
         [
             Target(4, "FFCV raw"),
             Target(17, "torch v1"),
             Target(2, "torch v1", "first_epoch"),
             Target(1.3, "DALI", "first_epoch"),
+            Target(2, "FFCV JPEG", ours="a tenth cached"),
+            Target(1, "torch v1", "first_epoch", ours="a tenth cached"),
+            Target(1.5, "DALI", ours="cache=False"),
+            Target(0.8, "feedline", "first_epoch", ours="second run with cache_dir", peer_figure="later_epochs"),
         ],
     ),
     "validation": Workload(
@@ -103,6 +150,9 @@ WORKLOADS = {
         against_torch(folder_with(v1.Resize((224, 224)), v1.RandomHorizontalFlip(), v1.ColorJitter(0.2, 0.2))),
         [Target(20, "torch")],
     ),
+    "reference": Workload("photos", against_torch(reference), [Target(10, "torch")]),
+    "simclr": Workload("photos", against_torch(simclr), [Target(10, "torch")]),
+    "large": Workload("large", against_torch(training) | {"feedline": with_a_tenth_of_the_room}, [Target(4, "torch")]),
     "banknotes": Workload(
         "banknotes", against_torch(folder_with(v1.Resize((32, 32)), v1.RandomCrop(32, 4)), 16), [Target(100, "torch")]
     ),

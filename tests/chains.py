@@ -1,9 +1,11 @@
 """Hypothesis strategies for images and for every transform that has a lowering."""
 
+import random
 import warnings
 
 import numpy as np
 import torch
+from hypothesis import assume
 from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms as v1
@@ -28,7 +30,46 @@ interpolations = st.sampled_from(
 strengths = st.sampled_from([0, 0.2, 0.8])
 chances = st.sampled_from([0.0, 0.5, 1.0])
 
+warps = {
+    "interpolation": st.sampled_from([InterpolationMode[n] for n in ("NEAREST", "BILINEAR", "BICUBIC")]),
+    "fill": fills,
+}
+policy_warps = warps | {"fill": st.none() | fills}
+angles = st.sampled_from([0, 30, 180, (90, 90), (180, 180)])
+centres = st.sampled_from([None, None, (0, 0), (7, 3.5)])
+branches = st.lists(
+    st.deferred(
+        lambda: transforms(["ColorJitter", "RandomHorizontalFlip", "RandomInvert", "CenterCrop", "RandomApply"])
+    ),
+    min_size=1,
+    max_size=2,
+)
+
 SETTINGS = {
+    "AutoAugment": {"policy": st.sampled_from(v1.AutoAugmentPolicy), **policy_warps},
+    "GaussianBlur": {"kernel_size": st.sampled_from([3, (5, 9), 23]), "sigma": st.sampled_from([(0.1, 2), 5.0])},
+    "RandAugment": {"num_ops": st.integers(0, 3), "magnitude": st.sampled_from([9, 20, 30]), **policy_warps},
+    "RandomAdjustSharpness": {"sharpness_factor": st.sampled_from([0, 0.3, 2]), "p": chances},
+    "RandomAffine": {
+        "degrees": angles,
+        "translate": st.sampled_from([None, (0.1, 0.3)]),
+        "scale": st.sampled_from([None, (0.5, 2), (1.25, 1.25)]),
+        "shear": st.sampled_from([None, 20, (0, 10, -30, 30)]),
+        "center": centres,
+        **warps,
+    },
+    "RandomApply": {"transforms": branches, "p": chances},
+    "RandomAutocontrast": {"p": chances},
+    "RandomChoice": {"transforms": branches},
+    "RandomEqualize": {"p": chances},
+    "RandomErasing": {"p": chances, "value": st.sampled_from([0, 0.3, (1, 2, 3), "random"])},
+    "RandomGrayscale": {"p": chances},
+    "RandomInvert": {"p": chances},
+    "RandomPerspective": {"distortion_scale": st.sampled_from([0.2, 0.6]), "p": chances, **warps},
+    "RandomPosterize": {"bits": st.integers(1, 8), "p": chances},
+    "RandomRotation": {"degrees": angles, "expand": st.booleans(), "center": centres, **warps},
+    "RandomSolarize": {"threshold": st.sampled_from([0, 127.5, 200]), "p": chances},
+    "TrivialAugmentWide": policy_warps,
     "CenterCrop": {"size": sizes},
     "ColorJitter": {
         "brightness": strengths,
@@ -102,14 +143,20 @@ def both_results(steps, image, seed):
     """What the kernel and torchvision make of the steps that compile, from one seed. None where either declines."""
     segment = Segment(steps, form_of(image))
     torch.manual_seed(seed)
+    random.seed(seed)
     ours = run_segment(segment, image)
     after_ours = torch.rand(1)
     if ours is None:
         return None
     torch.manual_seed(seed)
+    random.seed(seed)
     with warnings.catch_warnings(action="ignore"):
-        for step in steps[: segment.length]:
-            image = step(image)
+        try:
+            for step in steps[: segment.length]:
+                image = step(image)
+        except RuntimeError as error:
+            assume("INTERNAL ASSERT" not in str(error))  # torch's own, on some one-pixel results
+            raise
     assert torch.rand(1) == after_ours, "the two drew different amounts of randomness"
     return segment, ours, image
 

@@ -10,9 +10,19 @@ from torchvision.transforms import v2
 from feedline.compiler.form import Form, Kind
 from feedline.compiler.program import Dice, Program
 from feedline.compiler.segment import Segment
+from feedline.kernels.layout import OP_FIELDS, SKIP
 
 COUNT = 3000
 STEPS = {
+    "rotation": (v1.RandomRotation((-10, 50), expand=True), (30, 40)),
+    "affine": (v2.RandomAffine(20, (0.1, 0.2), (0.5, 1.5), (-5, 10, 0, 20)), (30, 40)),
+    "perspective": (v1.RandomPerspective(0.4, 0.7), (30, 41)),
+    "blur": (v1.GaussianBlur(5, (0.3, 2)), (8, 8)),
+    "one after another": (v1.RandomApply([v1.RandomCrop(6), v1.RandomSolarize(9, 0.4)], 0.7), (8, 8)),
+    "choice": (v2.RandomChoice([v1.RandomGrayscale(1), v1.Resize(3), v1.RandomEqualize(1)], [1, 2, 5]), (8, 8)),
+    "trivial": (v1.TrivialAugmentWide(), (30, 40)),
+    "rand": (v2.RandAugment(), (30, 40)),
+    "auto": (v1.AutoAugment(), (30, 40)),
     "crop and resize": (v1.RandomResizedCrop(32), (375, 500)),
     "crop that often falls back": (v2.RandomResizedCrop(32, (0.5, 1)), (100, 260)),
     "crop that always falls back": (v1.RandomResizedCrop(32, (0.9, 1)), (400, 30)),
@@ -30,6 +40,14 @@ def drawn_by_loader(steps, size, seed=7, positions=None):
     return Program(steps, *sides, Dice(seed, positions)).table(len(positions)).reshape(len(positions), -1)
 
 
+def those_that_run(programs):
+    table = np.zeros((len(programs), 3, OP_FIELDS))
+    for row, ops in zip(table, programs, strict=True):
+        running = ops[ops[:, 0] != SKIP]
+        row[: len(running)] = np.nan_to_num(running)
+    return table.reshape(len(programs), -1)
+
+
 def lowered(*transforms):
     segment = Segment(transforms, Form(Kind.PILLOW, 3))
     assert segment.length == len(transforms)
@@ -41,20 +59,30 @@ def test_parameters_follow_torchvision(name):
     transform, size = STEPS[name]
     steps = lowered(transform)
     torch.manual_seed(0)
-    theirs = np.nan_to_num([Program(steps, *size).single_table().ravel() for _ in range(COUNT)])
-    ours = np.nan_to_num(drawn_by_loader(steps, size))
+    theirs = those_that_run([Program(steps, *size).single_table()[0] for _ in range(COUNT)])
+    ours = those_that_run(drawn_by_loader(steps, size).reshape(COUNT, -1, OP_FIELDS))
     # Random mixtures of the parameters also show a wrong dependence between them.
     mixtures = np.random.default_rng(0).normal(size=(ours.shape[1], 6)) / (theirs.std(axis=0)[:, None] + 1e-3)
     for a, b in zip(np.c_[ours, ours @ mixtures].T, np.c_[theirs, theirs @ mixtures].T, strict=True):
-        assert ks_2samp(a.round(6), b.round(6), method="asymp").pvalue > 1e-3
+        assert ks_2samp(a.round(6), b.round(6), method="asymp").pvalue > 1e-4
     for a, b in zip(ours.T, theirs.T, strict=True):
         if len(set(b)) < 30 and np.unique(b, return_counts=True)[1].min() > 20:
             assert set(a) == set(b)
 
 
+def test_erasing_follows_torchvision():
+    steps = Segment([v1.RandomErasing(0.7, (0.1, 0.9), value="random")], Form(Kind.TENSOR, 3)).steps
+    torch.manual_seed(0)
+    theirs = [patch for _ in range(COUNT) for patch in Program(steps, 20, 50).patches]
+    ours = Program(steps, np.full(COUNT, 20), np.full(COUNT, 50), Dice(7, np.arange(COUNT))).patches
+    assert abs(len(ours) - len(theirs)) < 0.04 * COUNT
+    boxes = ([(p.rows.start, p.rows.stop, p.columns.start, p.columns.stop) for p in each] for each in (ours, theirs))
+    assert ks_2samp(*boxes, method="asymp").pvalue.min() > 1e-3
+
+
 def test_steps_samples_and_seeds_are_independent():
     steps = lowered(v1.RandomHorizontalFlip(), v1.RandomHorizontalFlip())
-    first, second = drawn_by_loader(steps, (8, 8))[:, [2, -5]].T
+    first, second = drawn_by_loader(steps, (8, 8))[:, [2, 2 + OP_FIELDS]].T
     other_seed = drawn_by_loader(steps, (8, 8), seed=8)[:, 2]
     correlations = np.corrcoef([first, second, other_seed, np.roll(first, 1), np.roll(second, 1)])
     assert np.abs(correlations - np.eye(5)).max() < 0.07

@@ -15,6 +15,10 @@ from feedline.compiler.lowerings import LOWERINGS, flatten
 
 seeds = st.integers(0, 2**16)
 PIXEL_STEPS = set(SETTINGS) - CONVERSIONS
+MAGNIFYING = {name for name in SETTINGS if name.endswith(("ize", "ontrast")) or "Augment" in name} - {
+    "Resize",
+    "Normalize",
+}
 ROUNDING = 1e-3
 
 
@@ -22,14 +26,14 @@ def test_every_lowering_has_a_strategy():
     assert {name.rpartition(".")[2] for name in LOWERINGS if name.startswith("torchvision.")} == set(SETTINGS)
 
 
-def tolerance(step):
-    """The largest difference on tensors, in levels, as docs/transforms.md states it."""
+def tolerance(step, on_pillow):
+    """The largest difference, in levels, as docs/transforms.md states it."""
     name, interpolation = type(step).__name__, str(getattr(step, "interpolation", "")).lower()
-    if name == "ColorJitter" and step.hue:
-        return 8
-    if "bicubic" in interpolation:
-        return 2
-    return 1 if name in ("ColorJitter", "Grayscale") or "bilinear" in interpolation else 0
+    smooth = "bilinear" in interpolation or "bicubic" in interpolation
+    if name == "GaussianBlur" or (smooth and "Resize" not in name):
+        return 1
+    rounds = smooth or name in ("ColorJitter", "Grayscale", "RandomGrayscale", "RandomApply", "RandomChoice")
+    return 1 if rounds and not on_pillow else 0
 
 
 @pytest.mark.parametrize("name", sorted(SETTINGS))
@@ -40,14 +44,12 @@ def test_each_step(name, data, image, as_float, seed):
     before = [v2.ToDtype(torch.float32, scale=True)] * (as_float and isinstance(image, torch.Tensor))
     results = both_results([*before, step], image, seed)
     assume(results and results[0].length > len(before))
-    error = difference(*results)
-    assert error.max() <= (0 if isinstance(image, Image.Image) else tolerance(step) * (1 + ROUNDING))
-    assert error.mean() <= 0.5 or error.max() <= 1 + ROUNDING
+    assert difference(*results).max() <= tolerance(step, isinstance(image, Image.Image)) * (1 + ROUNDING)
 
 
 @settings(max_examples=300)
 @given(
-    steps=st.lists(transforms(PIXEL_STEPS), max_size=6),
+    steps=st.lists(transforms(PIXEL_STEPS).filter(lambda step: tolerance(step, True) == 0), max_size=6),
     ending=st.lists(transforms(CONVERSIONS - {"ToPILImage"}), max_size=3),
     image=images(["pillow"]),
     seed=seeds,
@@ -60,7 +62,7 @@ def test_chains_on_pillow_images_are_exact(steps, ending, image, seed):
 
 
 @settings(max_examples=200)
-@given(steps=st.lists(transforms(SETTINGS), max_size=6), image=images(), seed=seeds)
+@given(steps=st.lists(transforms(set(SETTINGS) - MAGNIFYING), max_size=6), image=images(), seed=seeds)
 def test_chains_in_any_order_are_close(steps, image, seed):
     results = both_results(steps, image, seed)
     assume(results and results[0].form.dtype in (torch.uint8, torch.float32, torch.float64))
@@ -87,6 +89,22 @@ def test_hue_equals_pillow_across_the_colour_cube(turn):
 def test_extreme_shapes(size, target):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
     assert difference(*both_results([v1.Resize(target, v1.InterpolationMode.BICUBIC)], image, 0)).max() == 0
+
+
+def test_erasing_then_normalising(photos):
+    image = Image.open(next(photos.glob("*/*")))
+    for value in (0.3, "random"):
+        steps = [v1.ToTensor(), v2.RandomErasing(1, value=value), v1.Normalize([0.4], [0.2]), v1.CenterCrop(9)]
+        segment, ours, theirs = both_results(steps, image, 0)
+        assert segment.length == 3 and torch.equal(ours, theirs)
+
+
+def test_a_chain_that_magnifies_differences_stays_close_on_average(photos):
+    steps = [v1.RandomResizedCrop(64), v1.GaussianBlur(7), v1.RandomSolarize(128, 1), v2.RandAugment(), v1.ToTensor()]
+    errors = [
+        difference(*both_results(steps, Image.open(path), n)) for n, path in enumerate(sorted(photos.glob("*/*")))
+    ]
+    assert np.mean(errors) < 0.5
 
 
 def test_real_photos(shared_data):

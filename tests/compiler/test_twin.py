@@ -49,7 +49,7 @@ def test_it_stays_a_compose_and_no_longer_calls_pillow(api, image, monkeypatch):
 
 def test_python_steps_run_between_compiled_ones(image):
     inner = v2.Compose([v2.RandomCrop(30), torch.nn.Sequential(v1.ColorJitter(0.3), v1.Resize(20))])
-    steps = [v1.Resize(40), v1.RandomRotation(30), inner, np.array, v1.ToTensor(), lambda x: x * 2, v1.CenterCrop(9)]
+    steps = [v1.Resize(40), v1.ElasticTransform(9.0), inner, np.array, v1.ToTensor(), lambda x: x * 2, v1.CenterCrop(9)]
     assert_twins(feedline.compile(v1.Compose(steps)), v1.Compose(steps), image)
 
 
@@ -82,6 +82,8 @@ def test_changes_show_in_the_next_call(image):
         lambda: original.transforms[-1].std.__setitem__(0, 2.0),
         lambda: setattr(original.transforms[-1], "mean", torch.zeros(3)),
         lambda: original.transforms[0].register_forward_hook(lambda module, inputs, result: result.rotate(90)),
+        lambda: twin.transforms.insert(0, v1.RandomApply([v1.RandomInvert(1)], 1)),
+        lambda: setattr(original.transforms[0].transforms[0], "p", 0),
         lambda: setattr(twin, "transforms", [v1.ToTensor()]),
     ]
     for change in changes:

@@ -13,7 +13,7 @@ from torchvision import transforms as v1
 import feedline
 from feedline.images.budget import default_budget
 
-ENTRY = 128  # bytes of bookkeeping
+ENTRY = 192  # bytes of bookkeeping
 
 
 def loader_of(root, *steps, **options):

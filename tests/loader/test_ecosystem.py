@@ -11,7 +11,7 @@ from torchvision import datasets
 from torchvision import transforms as v1
 
 import feedline
-from feedline.images import reader
+from feedline.images import origin
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 FIXED = v1.Compose([v1.Resize(20), v1.CenterCrop(16), v1.ToTensor()])
@@ -22,7 +22,7 @@ def forbid_decoding(monkeypatch):
     """From the call on, also in workers that are forked later, only the cache can supply pixels."""
 
     def forbid():
-        monkeypatch.setattr(reader, "decode", None)
+        monkeypatch.setattr(origin, "decode", None)
         monkeypatch.setattr(datasets.folder.Image, "open", None)
 
     return forbid

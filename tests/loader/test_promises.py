@@ -25,8 +25,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 def augmented(root, *first, size=24):
-    steps = [v1.RandomResizedCrop(size), v1.RandomHorizontalFlip(), v1.ColorJitter(0.3, 0.3, 0.3, 0.1)]
-    return datasets.ImageFolder(root, v1.Compose([*first, *steps, v1.ToTensor(), v1.Normalize(MEAN, STD)]))
+    steps = [v1.RandomResizedCrop(size), v1.RandomHorizontalFlip(), v1.RandomApply([v1.ColorJitter(0.3, hue=0.1)])]
+    steps += [v1.TrivialAugmentWide(), v1.ToTensor(), v1.RandomErasing(value="random"), v1.Normalize(MEAN, STD)]
+    return datasets.ImageFolder(root, v1.Compose([*first, *steps]))
 
 
 def fixed(root, *last):

@@ -116,6 +116,17 @@ def test_mixed_sources_with_their_own_transforms(photos):
     assert_like_torch(mixed + [(torch.zeros(3, 24, 20), 0)], "Python")  # noqa: RUF005 - datasets concatenate
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.bfloat16])
+def test_steps_that_some_images_skip_and_narrow_outputs(dtype, photos):
+    never, always = (
+        v1.RandomApply([v1.RandomCrop(500), v1.RandomPerspective(p=1)], 0),
+        v1.RandomRotation((33, 33), expand=True),
+    )
+    steps = [never, v1.RandomChoice([always, v1.RandomInvert(1)], [1, 0]), v1.RandomEqualize(1), v1.CenterCrop(40)]
+    dataset = datasets.ImageFolder(photos, v1.Compose([*steps, v2.ToImage(), v2.ToDtype(dtype, scale=True)]))
+    assert_like_torch(dataset, "fully compiled", shuffle=False)
+
+
 def test_tensor_datasets():
     wide = data.TensorDataset(torch.rand(40, 3, 200, 200).permute(0, 2, 3, 1), torch.rand(40).bfloat16() > 0.5)
     assert_like_torch(wide, "thread(s)", batch_size=16)

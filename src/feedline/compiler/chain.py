@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from feedline.compiler.form import Form, Kind, form_of
-from feedline.compiler.program import Program, Unsupported
+from feedline.compiler.program import Unsupported
 from feedline.compiler.segment import Segment
 from feedline.images.lazy import LazyImage
 from feedline.images.picture import Pictures, borrow_from_pillow, from_array, pillow_pixels
@@ -56,20 +56,18 @@ def run_segment(segment: Segment, image: Any) -> Any:
     state = torch.get_rng_state() if segment.random else None
     try:
         if isinstance(image, LazyImage):
-            pictures = image.backing.pictures(segment.prefix)
-            program = Program(segment.steps, *pictures.table[0, layout.FULL_HEIGHT : layout.FULL_WIDTH + 1].tolist())
-            ops = program.single_table()
+            pictures = image.backing.pictures(segment.reading)
+            plan = segment.plan_from_torch(*pictures.table[0, layout.FULL_HEIGHT : layout.FULL_WIDTH + 1].tolist())
         else:
-            program = Program(segment.steps, *_size(image))
-            ops = program.single_table()
-            pictures = _pictures(image, ops)
+            plan = segment.plan_from_torch(*_size(image))
+            pictures = _pictures(image, plan.ops)
     except Unsupported:
         if state is not None:
             torch.set_rng_state(state)
         return None
     if segment.form.kind is Kind.PILLOW:
         pictures.infos = [getattr(image, "info", {})]
-    return segment.render_apart(pictures, ops, [(program.height, program.width)])[0]
+    return segment.render_apart(pictures, plan)[0]
 
 
 def _size(image: Any) -> tuple[int, int]:

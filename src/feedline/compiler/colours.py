@@ -1,4 +1,4 @@
-"""ColorJitter and Grayscale."""
+"""ColorJitter and the grey conversions."""
 
 import itertools
 import math
@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torchvision import transforms
 
+from feedline.compiler.branching import Maybe
 from feedline.compiler.form import Form, Kind, NotCompilable
-from feedline.compiler.program import Dice, Numbers, Program, Step, whole_below
+from feedline.compiler.program import Dice, Numbers, Op, Program, Step, whole_below
 from feedline.compiler.settings import is_v2
 from feedline.kernels import layout
 from feedline.kernels.layout import Ints
@@ -24,7 +25,7 @@ def _packed_order(order: Iterable[int]) -> int:
 _ORDERS = np.array([_packed_order(order) for order in itertools.permutations(range(4))])
 
 
-def _arithmetic(transform: Any, form: Form) -> int:
+def arithmetic_of(transform: Any, form: Form) -> int:
     if form.kind is Kind.PILLOW:
         return layout.PILLOW
     if form.dtype is torch.uint8:
@@ -32,6 +33,11 @@ def _arithmetic(transform: Any, form: Form) -> int:
     if form.is_unit_range():
         return layout.REAL
     raise NotCompilable("it gets values that do not run from 0 to 1")
+
+
+def single_adjustment(arithmetic: int, which: int, factor: float) -> Op:
+    """Of brightness, contrast, saturation or hue, by number."""
+    return layout.JITTER, arithmetic, _packed_order(range(4)), *(factor if n == which else math.nan for n in range(4))
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ def lower_color_jitter(transform: Any, form: Form) -> tuple[Step, Form]:
     spans = transform.brightness, transform.contrast, transform.saturation, transform.hue
     if not all(span is None or (isinstance(span, list | tuple) and len(span) == 2) for span in spans):
         raise NotCompilable("one of its ranges is not a pair")
-    return ColorJitter(tuple(span and tuple(span) for span in spans), _arithmetic(transform, form)), form
+    return ColorJitter(tuple(span and tuple(span) for span in spans), arithmetic_of(transform, form)), form
 
 
 @dataclass(frozen=True)
@@ -75,4 +81,8 @@ def lower_grayscale(transform: Any, form: Form) -> tuple[Step, Form]:
         raise NotCompilable(f"it has num_output_channels={channels!r}")
     if form.channels == 1 and form.kind is not Kind.PILLOW and not is_v2(transform):
         channels = 1  # v1 leaves a grey tensor as it is.
-    return Grayscale(int(channels), _arithmetic(transform, form)), form.with_channels(channels)
+    return Grayscale(int(channels), arithmetic_of(transform, form)), form.with_channels(channels)
+
+
+def lower_random_grayscale(transform: Any, form: Form) -> tuple[Step, Form]:
+    return Maybe(transform.p, (Grayscale(form.channels, arithmetic_of(transform, form)),)), form

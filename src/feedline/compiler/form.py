@@ -31,6 +31,7 @@ class Form:
     kind: Kind
     channels: int
     values: torch.Tensor | None = None
+    patched: bool = False  # Parts of it will be overwritten at the end, so its pixels may not be moved or mixed.
 
     @property
     def dtype(self) -> torch.dtype:
@@ -56,6 +57,10 @@ class Form:
         """Whether it is as `ToTensor` leaves it."""
         unit = torch.linspace(0, 1, LEVELS, dtype=torch.float64, device="cpu")
         return self.values is not None and bool((self.values - unit).abs().max() < 1e-6)
+
+    def is_linear(self) -> bool:
+        """Whether zero is black."""
+        return self.values is None or self.is_unit_range()
 
     def with_channels(self, channels: int) -> "Form":
         values = None if self.values is None else self.values[:1].repeat(channels, 1, 1)

@@ -1,7 +1,6 @@
 """Pads, crops and flips: steps that choose pixels and compute none."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import torch
@@ -9,24 +8,12 @@ from torchvision import transforms
 
 from feedline.compiler.form import Form, Kind, NotCompilable
 from feedline.compiler.program import Dice, Numbers, Program, Step, choose, whole_below
-from feedline.compiler.settings import height_and_width, is_v2, whole_numbers
+from feedline.compiler.settings import fill_of, height_and_width, is_v2, packed_fill, packed_levels, whole_numbers
 from feedline.kernels import layout
 from feedline.kernels.layout import Ints
 
 _BORDERS = {"constant": layout.CONSTANT, "edge": layout.EDGE, "reflect": layout.REFLECT, "symmetric": layout.SYMMETRIC}
 Margins = tuple[Numbers, ...]  # left, top, right, bottom
-
-
-def _packed_levels(fill: list[float], form: Form) -> int | None:
-    """A byte for each channel's level that stands for exactly this fill, if all have one."""
-    packed = 0
-    for channel, (values, wanted) in enumerate(zip(form.levels()[:, 0], fill, strict=True)):
-        if form.dtype.is_floating_point:
-            wanted = torch.tensor(wanted, dtype=form.dtype).item()
-        if wanted not in (levels := values.tolist()):
-            return None
-        packed |= levels.index(wanted) << 8 * channel
-    return packed
 
 
 @dataclass(frozen=True)
@@ -37,22 +24,14 @@ class Border:
 
     @classmethod
     def of(cls, transform: Any, form: Form) -> "Border":
-        fill, on_tensor = transform.fill, form.kind is not Kind.PILLOW
-        if isinstance(fill, dict):
-            fill = fill.get(type(form.probe()), fill.get("others"))
+        fill, on_tensor = fill_of(transform, form), form.kind is not Kind.PILLOW
         is_sequence = isinstance(fill, list | tuple)
         mode = _BORDERS.get(transform.padding_mode)
         if mode is None or (is_sequence and on_tensor and (mode != layout.CONSTANT or not is_v2(transform))):
             raise NotCompilable(f"it has padding_mode={transform.padding_mode!r} and fill={fill!r}")
         if mode != layout.CONSTANT:
             return cls(mode, mirrors_once=on_tensor and mode != layout.EDGE)
-        colour = list(fill) if is_sequence else [fill or 0]
-        colour *= form.channels if len(colour) == 1 else 1
-        if len(colour) == form.channels and all(isinstance(value, Real) for value in colour):
-            packed = _packed_levels(colour if form.dtype.is_floating_point else [*map(int, colour)], form)
-            if packed is not None:
-                return cls(mode, packed)
-        raise NotCompilable(f"its fill={fill!r} is not an 8-bit colour at this point of the chain")
+        return cls(mode, packed_fill(fill, form))
 
     def emit(self, program: Program, margins: Margins) -> None:
         left, top, right, bottom = margins
@@ -85,6 +64,7 @@ def lower_pad(transform: Any, form: Form) -> tuple[Step, Form]:
 class CenterCrop(Step):
     size: tuple[int, int]
     zero: int | None  # what a smaller image is padded with
+    crops = True
 
     def emit(self, program: Program, *parameters: Numbers) -> None:
         height, width = self.size
@@ -100,7 +80,7 @@ class CenterCrop(Step):
 
 
 def lower_center_crop(transform: Any, form: Form) -> tuple[Step, Form]:
-    return CenterCrop(height_and_width(transform.size), _packed_levels([0] * form.channels, form)), form
+    return CenterCrop(height_and_width(transform.size), packed_levels([0] * form.channels, form)), form
 
 
 @dataclass(frozen=True)
@@ -110,7 +90,7 @@ class RandomCrop(Step):
     pads_if_needed: bool
     border: Border
     is_v2: bool
-    random = True
+    random = crops = True
 
     def _shortfall(self, height: Numbers, width: Numbers) -> tuple[Numbers, Numbers]:
         """How much smaller than the crop the padded image is, which is negative if it is larger."""

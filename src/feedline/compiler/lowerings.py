@@ -1,7 +1,8 @@
 """Which lowering belongs to which transform. A transform counts only if it behaves exactly as the stock class."""
 
 import inspect
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,24 +10,69 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from feedline.compiler import colours, framing, resizing, values
+from feedline.compiler import branching, colours, erasing, framing, policies, resizing, tones, values, warping
 from feedline.compiler.form import Form, Kind, NotCompilable
 from feedline.compiler.program import Step
 from feedline.compiler.settings import is_v2
 
 Lowering = Callable[[Any, Form], tuple[Step | None, Form]]
 
+
+def _lower_branch(transforms: Iterable[Any], form: Form) -> tuple[Step, ...]:
+    """Steps that only some images get must leave them in the form that the others have."""
+    steps = []
+    for transform in (step for inner in transforms for step in flatten(inner)):
+        try:
+            step, after = lower(transform, form)
+        except NotCompilable as reason:
+            raise NotCompilable(f"it holds {type(transform).__name__}, and {reason}") from None
+        if step is None or after.patched or after.channels != form.channels:
+            raise NotCompilable(f"it holds {type(transform).__name__}, which changes the kind of image")
+        steps.append(step)
+    return tuple(steps)
+
+
+def _lower_random_apply(transform: Any, form: Form) -> tuple[Step, Form]:
+    return branching.Maybe(transform.p, _lower_branch(transform.transforms, form)), form
+
+
+def _lower_random_choice(transform: Any, form: Form) -> tuple[Step, Form]:
+    branches = tuple(_lower_branch([choice], form) for choice in transform.transforms)
+    weights = None if transform.p is None else tuple(transform.p)
+    if not branches or (
+        weights is not None and (len(weights) != len(branches) or min(weights) < 0 or not sum(weights))
+    ):
+        raise NotCompilable("its weights do not go with its transforms")
+    return branching.OneOf(branches, weights, is_v2(transform)), form
+
+
 _BY_NAME: dict[str, Lowering] = {
+    "AutoAugment": policies.AutoAugment.lower,
     "CenterCrop": framing.lower_center_crop,
     "ColorJitter": colours.lower_color_jitter,
     "ConvertImageDtype": values.lower_value_map,
+    "GaussianBlur": tones.lower_gaussian_blur,
     "Grayscale": colours.lower_grayscale,
     "Normalize": values.lower_value_map,
     "PILToTensor": values.lower_value_map,
     "Pad": framing.lower_pad,
+    "RandAugment": policies.RandAugment.lower,
+    "RandomAdjustSharpness": tones.lowering("Sharpness", "sharpness_factor", most=math.inf),
+    "RandomAffine": warping.lower_random_affine,
+    "RandomApply": _lower_random_apply,
+    "RandomAutocontrast": tones.lowering("AutoContrast"),
+    "RandomChoice": _lower_random_choice,
     "RandomCrop": framing.lower_random_crop,
+    "RandomEqualize": tones.lowering("Equalize"),
+    "RandomErasing": erasing.lower_random_erasing,
+    "RandomGrayscale": colours.lower_random_grayscale,
     "RandomHorizontalFlip": framing.lower_horizontal_flip,
+    "RandomInvert": tones.lowering("Invert"),
+    "RandomPerspective": warping.lower_random_perspective,
+    "RandomPosterize": tones.lowering("Posterize", "bits", least=1, most=8),
     "RandomResizedCrop": resizing.lower_random_resized_crop,
+    "RandomRotation": warping.lower_random_rotation,
+    "RandomSolarize": tones.lowering("Solarize", "threshold", most=255),
     "RandomVerticalFlip": framing.lower_vertical_flip,
     "Resize": resizing.lower_resize,
     "ToDtype": values.lower_value_map,
@@ -34,6 +80,7 @@ _BY_NAME: dict[str, Lowering] = {
     "ToPILImage": values.lower_to_pil_image,
     "ToPureTensor": values.lower_value_map,
     "ToTensor": values.lower_value_map,
+    "TrivialAugmentWide": policies.TrivialAugmentWide.lower,
 }
 
 
@@ -88,18 +135,25 @@ def stock_name(transform: Any) -> str:
     stock = next((kind for kind in lineage if _full_name(kind) in LOWERINGS or _full_name(kind) in CONTAINERS), None)
     if stock is None:
         raise NotCompilable("there is no compiled form of it")
-    added = [vars(kind) for kind in lineage if kind not in stock.__mro__]
+    if reason := overridden(transform, stock):
+        raise NotCompilable(reason)
+    return _full_name(stock)
+
+
+def overridden(transform: Any, stock: type) -> str | None:
+    """How the transform departs from the stock class, if it does."""
+    added = [vars(kind) for kind in type(transform).__mro__ if kind not in stock.__mro__]
     for name, member in (item for members in (*added, vars(transform)) for item in members.items()):
-        replaces_method = callable(getattr(stock, name, None)) and name not in _HARMLESS
-        if replaces_method or isinstance(member, property):
-            raise NotCompilable(f"it overrides {name}")
+        inherited = getattr(stock, name, None)
+        replaces = (callable(inherited) and name not in _HARMLESS) or name == "_AUGMENTATION_SPACE"
+        if replaces or isinstance(member, property):
+            return f"it overrides {name}"
     for name in ("__call__", "forward", "transform"):
         method = getattr(stock, name, None)
         if inspect.isfunction(method) and not method.__module__.startswith(("torch", "timm", "feedline")):
-            raise NotCompilable(f"its {name} has been replaced")
-    if getattr(transform, "_forward_hooks", None) or getattr(transform, "_forward_pre_hooks", None):
-        raise NotCompilable("it has a hook")
-    return _full_name(stock)
+            return f"its {name} has been replaced"
+    hooked = getattr(transform, "_forward_hooks", None) or getattr(transform, "_forward_pre_hooks", None)
+    return "it has a hook" if hooked else None
 
 
 def walk(transform: Any) -> Iterator[tuple[Any, str | None]]:
@@ -127,5 +181,7 @@ def lower(transform: Any, form: Form) -> tuple[Step | None, Form]:
         return lowering(transform, form)
     if form.kind is Kind.ARRAY:
         raise NotCompilable("it gets a NumPy array")
+    if form.patched:
+        raise NotCompilable("it follows RandomErasing")
     step, form = lowering(transform, form)
     return step, replace(form, kind=Kind.TENSOR) if form.kind is Kind.TV_IMAGE and not is_v2(transform) else form

@@ -1,7 +1,7 @@
 """Writing the table of operations for one image, or for many at once."""
 
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from feedline.kernels.counter import fill_uniform
 from feedline.kernels.layout import Floats, Ints
 
 Numbers = Any  # one number, or an array with one for each image
+Op = tuple[Numbers, ...]  # a row of the table of operations, perhaps without its last zeros
+SKIPPED: Op = (layout.SKIP, *[0] * (layout.OP_FIELDS - 1))
 
 
 class Unsupported(Exception):
@@ -29,12 +31,24 @@ class Dice:
         self._drawn += count
         return numbers
 
+    def between(self, low: float, high: float) -> Floats:
+        return low + (high - low) * self.uniform(1)[0]
+
 
 class Step:
     """A lowered transform. A random one draws its parameters in two ways, and `emit` takes either."""
 
     random: ClassVar[bool] = False
+    crops: ClassVar[bool] = False
     computes: ClassVar[bool] = False  # Whether it is slow enough in torchvision to repay copying the pixels.
+
+    def apply(self, program: "Program", dice: Dice | None) -> None:
+        if not self.random:
+            self.emit(program)
+        elif dice is None:
+            self.emit(program, *self.draw_from_torch(program.height, program.width))
+        else:
+            self.emit(program, *self.draw(program.height, program.width, dice))
 
     def draw(self, height: Ints, width: Ints, dice: Dice) -> tuple[Numbers, ...]:
         """Parameters for many images, with torchvision's distribution."""
@@ -48,30 +62,60 @@ class Step:
         raise NotImplementedError
 
 
+class Patch(NamedTuple):
+    """Values to write over a part of image `n` once it is finished."""
+
+    n: int
+    rows: slice
+    columns: slice
+    values: Any
+
+
 class Program:
     """Operations so far, and the size that they leave."""
 
     def __init__(self, steps: Iterable[Step], height: Numbers, width: Numbers, dice: Dice | None = None) -> None:
         self.height, self.width = height, width
-        self.ops: list[tuple[Numbers, ...]] = []
+        self.ops: list[Op] = []
+        self.patches: list[Patch] = []
+        self._active: Numbers = True
         self.require((height > 0) & (width > 0))
+        self.run(steps, dice)
+
+    def run(self, steps: Iterable[Step], dice: Dice | None, only: Numbers = True) -> None:
+        """Without dice there is one image, and parameters come from torch's generator."""
+        outer = self._active
+        self._active = outer & only
         for step in steps:
-            if not step.random:
-                step.emit(self)
-            elif dice is None:
-                step.emit(self, *step.draw_from_torch(self.height, self.width))
-            else:
-                step.emit(self, *step.draw(self.height, self.width, dice))
+            step.apply(self, dice)
+        self._active = outer
 
     def require(self, condition: Numbers) -> None:
+        condition = choose(self._active, condition, True)
         if not (condition.all() if isinstance(condition, np.ndarray) else condition):
             raise Unsupported
 
-    def add(self, *op: Numbers, size: tuple[Numbers, Numbers] | None = None) -> None:
-        self.ops.append(op + (0,) * (layout.OP_FIELDS - len(op)))
+    def add(self, code: Numbers, *arguments: Numbers, size: tuple[Numbers, Numbers] | None = None) -> None:
+        self.ops.append((choose(self._active, code, layout.SKIP), *arguments, *SKIPPED[len(arguments) + 1 :]))
         if size is not None:
-            self.height, self.width = size
+            self.height = choose(self._active, size[0], self.height)
+            self.width = choose(self._active, size[1], self.width)
             self.require((self.height > 0) & (self.width > 0))
+
+    def add_for_each(self, make_op: Callable[..., Op], *parameters: Numbers, resizes: bool = False) -> None:
+        """For operations that are worked out image by image, from its size and parameters.
+
+        With `resizes`, each ends with the new height and width.
+        """
+        columns = self._active, self.height, self.width, *parameters
+        op: Any
+        if isinstance(parameters[0], np.ndarray):
+            images = zip(*(column.tolist() for column in np.broadcast_arrays(*columns)), strict=True)
+            op = np.array([make_op(*given) if active else SKIPPED for active, *given in images]).T
+            self.add(*op, size=tuple(op[-2:].astype(np.int64)) if resizes else None)
+        else:
+            op = make_op(*columns[1:])
+            self.add(*op, size=op[-2:] if resizes else None)
 
     def window(
         self, top: Numbers, left: Numbers, height: Numbers, width: Numbers, border: int = layout.CONSTANT, fill: int = 0

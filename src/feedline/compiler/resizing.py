@@ -11,13 +11,12 @@ from torchvision import transforms
 
 from feedline.compiler.form import Form, Kind, NotCompilable
 from feedline.compiler.program import Dice, Numbers, Program, Step, choose, whole_below
-from feedline.compiler.settings import height_and_width, is_v2, whole_numbers
+from feedline.compiler.settings import height_and_width, interpolation_of, is_v2, whole_numbers
 from feedline.kernels import layout
-from feedline.kernels.layout import Ints
+from feedline.kernels.layout import Floats, Ints
 
 _FILTERS = {"bilinear": layout.BILINEAR, "bicubic": layout.BICUBIC, "lanczos": layout.LANCZOS}
 _TORCH_RULES = {"nearest": layout.TORCH_NEAREST, "nearest-exact": layout.TORCH_NEAREST_EXACT}
-_PILLOW_NAMES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _PILLOW_VERSION = tuple(map(int, PIL.__version__.split(".")[:2]))
 ATTEMPTS = 10  # torchvision's, before it falls back to a central crop
 
@@ -31,10 +30,7 @@ class Interpolation:
 
     @classmethod
     def of(cls, transform: Any, form: Form) -> "Interpolation":
-        name = getattr(transform.interpolation, "value", transform.interpolation)
-        name = _PILLOW_NAMES.get(name, name)
-        if isinstance(transform.interpolation, str) and not is_v2(transform):
-            raise NotCompilable("its interpolation is a string")
+        name = interpolation_of(transform)
         if name in _TORCH_RULES:
             return cls(layout.NEAREST, layout.PILLOW_NEAREST if form.kind is Kind.PILLOW else _TORCH_RULES[name])
         if name in _FILTERS and form.kind is Kind.PILLOW:
@@ -86,24 +82,31 @@ def lower_resize(transform: Any, form: Form) -> tuple[Step, Form]:
     return Resize(size, longest, Interpolation.of(transform, form)), form
 
 
+def attempt_sides(
+    area: Numbers, scale: tuple[float, ...], ratio: tuple[float, ...], dice: Dice
+) -> tuple[Floats, Floats]:
+    """ATTEMPTS random boxes for each image: the sides that the aspect ratio multiplies, and those that it divides."""
+    sizes, shapes = dice.uniform(2 * ATTEMPTS).reshape(2, ATTEMPTS, -1)
+    areas = area * (scale[0] + (scale[1] - scale[0]) * sizes)
+    ratios = np.exp(math.log(ratio[0]) + math.log(ratio[1] / ratio[0]) * shapes)
+    return np.rint(np.sqrt(areas * ratios)), np.rint(np.sqrt(areas / ratios))
+
+
 @dataclass(frozen=True)
 class RandomResizedCrop(Step):
     size: tuple[int, int]
     scale: tuple[float, ...]
     ratio: tuple[float, ...]
     interpolation: Interpolation
-    random = computes = True
+    random = crops = computes = True
 
     def draw(self, height: Ints, width: Ints, dice: Dice) -> tuple[Numbers, ...]:
-        numbers = dice.uniform(2 * ATTEMPTS + 2)
-        (least, most), (narrowest, widest) = self.scale, map(math.log, self.ratio)
-        area = height * width * (least + (most - least) * numbers[:ATTEMPTS])
-        ratio = np.exp(narrowest + (widest - narrowest) * numbers[ATTEMPTS:-2])
-        heights, widths = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
+        widths, heights = attempt_sides(height * width, self.scale, self.ratio, dice)
+        down, across = dice.uniform(2)
         fits = (heights > 0) & (heights <= height) & (widths > 0) & (widths <= width)
         first = fits.argmax(axis=0), np.arange(fits.shape[1])
         tall, wide, found = heights[first].astype(np.int64), widths[first].astype(np.int64), fits[first]
-        top, left = whole_below(height - tall + 1, numbers[-2]), whole_below(width - wide + 1, numbers[-1])
+        top, left = whole_below(height - tall + 1, down), whole_below(width - wide + 1, across)
         if found.all():
             return top, left, tall, wide
         drawn = top, left, tall, wide

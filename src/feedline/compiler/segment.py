@@ -2,9 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from torchvision import tv_tensors
 
 from feedline.compiler.form import Form, Kind, NotCompilable
 from feedline.compiler.lowerings import lower
-from feedline.compiler.program import Dice, Program, Step
+from feedline.compiler.program import Dice, Patch, Program, Step
+from feedline.images.files import Reading
 from feedline.images.picture import NO_TABLE, Pictures, pillow_buffer, pillow_form, to_pillow
 from feedline.kernels import layout
 from feedline.kernels.layout import Floats, Ints
@@ -35,20 +36,29 @@ class FixedSteps:
         return program.single_table(), (self.channels, program.height, program.width)
 
 
+class Plan(NamedTuple):
+    ops: Floats
+    sizes: Ints  # each result's height and width
+    patches: list[Patch]
+
+
 class Segment:
     """As many of `transforms`, from the first on, as can be compiled for input of this form."""
 
     def __init__(self, transforms: Sequence[Any], form: Form) -> None:
         self.length = 0
         self.obstacle: str | None = None  # why the transform after the segment is not part of it
+        self._after_patching: list[tuple[Any, Kind]] = []
         lowered: list[tuple[Step, Form]] = []
         for transform in transforms:
             try:
-                step, form = lower(transform, form)
+                step, after = lower(transform, form)
             except NotCompilable as reason:
                 self.obstacle = str(reason)
                 break
-            self.length += 1
+            if form.patched:
+                self._after_patching.append((transform, form.kind))
+            self.length, form = self.length + 1, after
             if step is not None:
                 lowered.append((step, form))
         self.form = form
@@ -56,31 +66,44 @@ class Segment:
         self.random = any(step.random for step in self.steps)
         fixed = list(itertools.takewhile(lambda pair: not pair[0].random, lowered))
         self.prefix = FixedSteps(self.steps[: len(fixed)], fixed[-1][1].channels) if fixed else None
+        self.reading = Reading(self.prefix, any(step.crops for step in self.steps))
         self.pixel_bytes = form.channels * form.dtype.itemsize
         self._values = NO_TABLE if form.values is None else form.values.view(torch.uint8).numpy().reshape(-1)
 
-    def plan(self, pictures: Pictures, dice: Dice) -> tuple[Floats, Ints]:
-        """Each picture's operations, and each result's height and width."""
+    def plan(self, pictures: Pictures, dice: Dice) -> Plan:
         heights, widths = pictures.table[:, layout.FULL_HEIGHT], pictures.table[:, layout.FULL_WIDTH]
         program = Program(self.steps, heights, widths, dice)
         sizes = np.empty((len(pictures), 2), np.int64)
         sizes[:, 0], sizes[:, 1] = program.height, program.width
-        return program.table(len(pictures)), sizes
+        return Plan(program.table(len(pictures)), sizes, program.patches)
 
-    def render_into(self, pictures: Pictures, ops: Floats, addresses: Ints, distant: bool = False) -> None:
+    def plan_from_torch(self, height: int, width: int) -> Plan:
+        """For one image, drawing from torch's generator as the transforms would."""
+        program = Program(self.steps, height, width)
+        return Plan(program.single_table(), np.array([(program.height, program.width)]), program.patches)
+
+    def render_into(
+        self, pictures: Pictures, plan: Plan, addresses: Ints, tensor_of: Callable[[int], Any], distant: bool = False
+    ) -> None:
         """Write each result, as a contiguous tensor of the form's dtype, at its address.
 
         `distant` says that it will have left the processor's caches by the time that anyone reads it.
         """
-        render(pictures.table, ops, layout.DISTANT_PLANES if distant else layout.PLANES, self._values, addresses)
+        form = layout.DISTANT_PLANES if distant else layout.PLANES
+        render(pictures.ready_for(plan.ops), plan.ops, form, self._values, addresses)
+        for n, rows, columns, values in plan.patches:
+            for transform, kind in self._after_patching:
+                values = transform(tv_tensors.Image(values.clone()) if kind is Kind.TV_IMAGE else values.clone())
+            tensor_of(n)[:, rows, columns] = values
 
-    def render_apart(self, pictures: Pictures, ops: Floats, sizes: Sequence[Sequence[int]]) -> list[Any]:
+    def render_apart(self, pictures: Pictures, plan: Plan) -> list[Any]:
         """Each result as the object that torchvision would give."""
-        channels = self.form.channels
+        channels, sizes = self.form.channels, plan.sizes.tolist()
         if self.form.kind is Kind.PILLOW:
             buffers = [pillow_buffer(channels, *size) for size in sizes]
-            render(pictures.table, ops, pillow_form(channels), NO_TABLE, np.array([b.ctypes.data for b in buffers]))
+            addresses = np.array([buffer.ctypes.data for buffer in buffers])
+            render(pictures.ready_for(plan.ops), plan.ops, pillow_form(channels), NO_TABLE, addresses)
             return list(map(to_pillow, buffers, pictures.infos or itertools.repeat({})))
         tensors = [torch.empty(channels, *size, dtype=self.form.dtype, device="cpu") for size in sizes]
-        self.render_into(pictures, ops, np.array([tensor.data_ptr() for tensor in tensors]))
+        self.render_into(pictures, plan, np.array([tensor.data_ptr() for tensor in tensors]), tensors.__getitem__)
         return [*map(tv_tensors.Image, tensors)] if self.form.kind is Kind.TV_IMAGE else tensors

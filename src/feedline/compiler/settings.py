@@ -1,11 +1,14 @@
 """Reading a torchvision transform's settings, which it accepts in many spellings."""
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
+import torch
 from torchvision.transforms import v2
 
-from feedline.compiler.form import NotCompilable
+from feedline.compiler.form import Form, NotCompilable
+
+_PILLOW_NAMES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 
 def is_v2(transform: Any) -> bool:
@@ -23,3 +26,38 @@ def whole_numbers(name: str, value: Any, *lengths: int, least: int = 1) -> tuple
 def height_and_width(size: Any) -> tuple[int, int]:
     numbers = whole_numbers("size", size, 1, 2)
     return numbers[0], numbers[-1]
+
+
+def interpolation_of(transform: Any) -> str:
+    if isinstance(transform.interpolation, str) and not is_v2(transform):
+        raise NotCompilable("its interpolation is a string")
+    name = getattr(transform.interpolation, "value", transform.interpolation)
+    return _PILLOW_NAMES.get(name, name)
+
+
+def fill_of(transform: Any, form: Form) -> Any:
+    fill = transform.fill
+    return fill.get(type(form.probe()), fill.get("others")) if isinstance(fill, dict) else fill
+
+
+def packed_levels(colour: list[float], form: Form) -> int | None:
+    """A byte for each channel's level that stands for exactly this colour, if all have one."""
+    packed = 0
+    for channel, (values, wanted) in enumerate(zip(form.levels()[:, 0], colour, strict=True)):
+        if form.dtype.is_floating_point:
+            wanted = torch.tensor(wanted, dtype=form.dtype).item()
+        if wanted not in (levels := values.tolist()):
+            return None
+        packed |= levels.index(wanted) << 8 * channel
+    return packed
+
+
+def packed_fill(fill: Any, form: Form, rounds: bool = False) -> int:
+    """For whole-number images a fill's fraction is dropped, unless the step `rounds` it in later."""
+    colour = list(fill) if isinstance(fill, list | tuple) else [fill or 0]
+    colour *= form.channels if len(colour) == 1 else 1
+    if len(colour) == form.channels and all(isinstance(value, Real) for value in colour):
+        packed = packed_levels(colour if form.dtype.is_floating_point or rounds else [*map(int, colour)], form)
+        if packed is not None:
+            return packed
+    raise NotCompilable(f"its fill={fill!r} is not an 8-bit colour at this point of the chain")

@@ -23,13 +23,13 @@ def lower_value_map(transform: Any, form: Form) -> tuple[None, Form]:
     kind = Kind.TV_IMAGE if isinstance(result, tv_tensors.Image) else Kind.TENSOR
     values = result.as_subclass(torch.Tensor).contiguous()
     if values.dtype is torch.uint8 and torch.equal(values, levels):
-        return None, Form(kind, form.channels)
+        return None, replace(form, kind=kind, values=None)
     if values.requires_grad or values.element_size() not in (2, 4, 8):
         raise NotCompilable(f"it changes values and gives {values.dtype}")
-    return None, Form(kind, form.channels, values)
+    return None, replace(form, kind=kind, values=values)
 
 
 def lower_to_pil_image(transform: Any, form: Form) -> tuple[None, Form]:
-    if form.kind is Kind.PILLOW or form.dtype is not torch.uint8 or transform.mode is not None:
+    if form.kind is Kind.PILLOW or form.dtype is not torch.uint8 or transform.mode is not None or form.patched:
         raise NotCompilable("it does not get uint8, or has a mode")
     return None, replace(form, kind=Kind.PILLOW)

@@ -15,20 +15,12 @@ from torchvision import datasets
 from feedline.datasets.nesting import reads_like, within
 from feedline.images.cache import Cache
 from feedline.images.decode import Decoding, FilePath
+from feedline.images.files import Files, Reading
+from feedline.images.origin import LocalFiles
 from feedline.images.picture import Pictures, from_stack
-from feedline.images.reader import Prefix, Reader
+from feedline.images.reader import read_files
 from feedline.kernels.layout import Bytes, Ints
 from feedline.system.meter import Meter
-
-
-@dataclass
-class Reading:
-    """How the loader wants pictures read."""
-
-    prefix: Prefix | None
-    with_info: bool
-    cache: Cache | None
-    meter: Meter
 
 
 @dataclass
@@ -42,14 +34,10 @@ class ImageSource:
     def channels(self) -> int:
         return 3
 
-    def pictures(self, indices: Ints, reading: Reading) -> Iterator[Pictures]:
+    def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
         raise NotImplementedError
 
     def targets(self, indices: Ints) -> list[Any]:
-        raise NotImplementedError
-
-    def contents(self) -> tuple[Any, ...]:
-        """The lists and arrays that say what the samples are."""
         raise NotImplementedError
 
 
@@ -61,16 +49,12 @@ class FolderSource(ImageSource):
         samples = self.dataset.samples
         return [samples[index][0] for index in indices.tolist()]
 
-    def pictures(self, indices: Ints, reading: Reading) -> Iterator[Pictures]:
-        reader = Reader(self.decoding, reading.cache, reading.meter)
-        return reader.read(self.paths(indices), reading.prefix, reading.with_info)
+    def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
+        return read_files(Files(LocalFiles(self.paths(indices)), self.decoding, cache, meter), reading)
 
     def targets(self, indices: Ints) -> list[Any]:
         samples = self.dataset.samples
         return [target for _, target in map(samples.__getitem__, indices.tolist())]
-
-    def contents(self) -> tuple[Any, ...]:
-        return (self.dataset.samples,)
 
 
 class ArraySource(ImageSource):
@@ -89,7 +73,7 @@ class ArraySource(ImageSource):
         shaped = isinstance(stack, np.ndarray) and stack.ndim == 4 and stack.shape[3] == 3
         return shaped and _kernels_can_read(stack)
 
-    def pictures(self, indices: Ints, reading: Reading) -> Iterator[Pictures]:
+    def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
         stack = self.stack()
         yield from_stack(stack, within(indices, len(stack)))
 
@@ -98,9 +82,6 @@ class ArraySource(ImageSource):
 
     def targets(self, indices: Ints) -> list[Any]:
         return list(map(self.labels().__getitem__, indices.tolist()))
-
-    def contents(self) -> tuple[Any, ...]:
-        return self.dataset.data, self.labels()
 
     def _whole_targets(self, indices: Ints) -> list[int]:
         labels = self.labels()

@@ -24,8 +24,8 @@ class Budget:
     def left(self) -> int:
         return self.limit - int(self._spent[0])
 
-    def take(self, count: int) -> bool:
-        return kernels.arena.add_within(self._spent, 0, count, self.limit) >= 0
+    def take(self, count: int, spare: int = 0) -> bool:
+        return kernels.arena.add_within(self._spent, 0, count, self.limit - spare) >= 0
 
     def give_back(self, count: int) -> None:
         if count:

@@ -1,23 +1,22 @@
-"""Decoded images in one block of memory. It fills and never evicts, which is the best there is for shuffled epochs."""
+"""What readers need of a cache, whether it is in memory or on disk."""
 
+import abc
 import functools
 import hashlib
-import os
-import weakref
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import numpy as np
 
 from feedline import kernels
-from feedline.images.budget import Budget
 from feedline.kernels import layout
 from feedline.kernels.layout import Bytes, Ints
-from feedline.system.mapping import SharedFile, private_bytes, round_up, use_huge_pages
 
-_ENTRY_BYTES = 8 * layout.ENTRY_WORDS
-_ALIGNMENT = 64
+ALIGNMENT = 64
+ENTRY_BYTES = 8 * layout.ENTRY_WORDS
+STALE_SHARE = 1 / 3  # of a cache that may belong to files that have since changed
 _NO_LIMIT = 2**62
+_SAFETY_MARGIN = 1.05
+_LARGEST_TABLE = 1 << 24
 
 
 @functools.lru_cache(256)
@@ -26,51 +25,46 @@ def variant_of(*description: Hashable) -> int:
     return int.from_bytes(hashlib.blake2b(repr(description).encode(), digest_size=8).digest(), signed=True)
 
 
-class Cache:
-    """With `shared`, worker processes fill and read the same memory."""
+def buckets_for(files: int) -> int:
+    return 1 << min(max(files or 1 << 20, 1 << 14), _LARGEST_TABLE).bit_length()
 
-    def __init__(self, budget: Budget, expected_files: int, shared: bool) -> None:
-        buckets = 1 << min(max(expected_files, 1 << 14), 1 << 24).bit_length()
-        size = 8 * (layout.HEADER_WORDS + buckets) + round_up(budget.limit, _ALIGNMENT)
-        file = SharedFile() if shared else None
-        self._attach(budget, file, private_bytes(size) if file is None else file.map(size))
-        self._words[layout.BUCKETS] = buckets
-        self.owner = os.getpid()
-        weakref.finalize(self, _refund, budget, self._words, self.owner).atexit = False
 
-    def _attach(self, budget: Budget, file: SharedFile | None, memory: Bytes) -> None:
-        self.budget, self._file, self._memory = budget, file, memory
-        self._words = memory.view(np.int64)
-        self._address = memory.ctypes.data
+def bytes_in(picture: Ints) -> int:
+    channels, height, width = picture[layout.CHANNELS : layout.WIDTH + 1].tolist()
+    return channels * height * width
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        assert self.shared, "only a shared cache can go to another process"
-        return self.budget, self._file, self.owner
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        budget, file, self.owner = state
-        self._attach(budget, file, file.map())
+class Cache(abc.ABC):
+    """It fills and never evicts, which is the best there is for shuffled epochs."""
+
+    _words: Ints  # the table, as `kernels.arena` reads it
+    expected_files: int  # 0 if nobody knows
+    shared: bool  # whether what worker processes add is seen by all
 
     @property
-    def shared(self) -> bool:
-        return self._file is not None
+    @abc.abstractmethod
+    def limit(self) -> int: ...
 
     @property
-    def used(self) -> int:
-        return int(self._words[layout.USED])
+    @abc.abstractmethod
+    def used(self) -> int: ...
 
     @property
-    def stale(self) -> int:
-        return int(self._words[layout.STALE])
+    @abc.abstractmethod
+    def room(self) -> int: ...
 
-    @property
-    def entries(self) -> int:
-        return int(self._words[layout.ENTRIES])
+    @abc.abstractmethod
+    def add(
+        self, identity: Ints, variant: int, picture: Ints, write: Callable[[Bytes], object], spare: int = 0
+    ) -> bool:
+        """Keep `picture` if that leaves `spare` bytes free, and set its address. `write` fills in the bytes."""
 
-    @property
-    def refusals(self) -> int:
-        """How often something did not fit."""
-        return int(self._words[layout.REFUSALS])
+    @abc.abstractmethod
+    def bytes_of(self, picture: Ints) -> Bytes: ...
+
+    @abc.abstractmethod
+    def is_worn_out(self) -> bool:
+        """Whether a new one would serve the next epoch better."""
 
     def find(self, identities: Ints, variant: int) -> Ints:
         """A picture for each file, with address 0 where there is none."""
@@ -78,34 +72,24 @@ class Cache:
         kernels.arena.find(self._words, identities, variant, pictures)
         return pictures
 
-    def add(self, identity: Ints, variant: int, picture: Ints, write: Callable[[Bytes], object]) -> bool:
-        """Keep `picture` if it fits, and set its address. `write` fills in the bytes."""
-        count = int(picture[layout.CHANNELS] * picture[layout.HEIGHT] * picture[layout.WIDTH])
-        size = _ENTRY_BYTES + round_up(count, _ALIGNMENT)
-        if not self.budget.take(size):
-            self._count(layout.REFUSALS, 1)
-            return False
-        start = 8 * (layout.HEADER_WORDS + int(self._words[layout.BUCKETS]))
-        start += self._count(layout.USED, size)
-        if self.shared:
-            use_huge_pages(self._memory, start, start + size)
-        write(self._memory[start + _ENTRY_BYTES :][:count])
-        picture[layout.ADDRESS] = self._address + start + _ENTRY_BYTES
-        if superseded := kernels.arena.publish(self._words, start // 8, identity, variant, picture):
-            self._count(layout.STALE, superseded)
-        else:
-            self._count(layout.ENTRIES, 1)
-        return True
+    @property
+    def files(self) -> int:
+        return int(self._words[layout.FILES])
+
+    @property
+    def refusals(self) -> int:
+        """How often something did not fit."""
+        return int(self._words[layout.REFUSALS])
+
+    def count_file(self, index_bytes: int) -> None:
+        """Note that a file now has an entry, and what its seek index takes or would take."""
+        self._count(layout.FILES, 1)
+        self._count(layout.INDEX_BYTES, index_bytes)
+
+    def room_for_indexes(self, index_bytes: int) -> int:
+        """What the files still to come will need, going by those so far and one more. Pixels must leave it free."""
+        mean = (int(self._words[layout.INDEX_BYTES]) + index_bytes) / (self.files + 1)
+        return int(max(self.expected_files - self.files - 1, 0) * mean * _SAFETY_MARGIN)
 
     def _count(self, counter: int, amount: int) -> int:
         return kernels.arena.add_within(self._words, counter, amount, _NO_LIMIT)
-
-    def bytes_of(self, picture: Ints) -> Bytes:
-        """The contents of an entry that is one row long."""
-        start = int(picture[layout.ADDRESS]) - self._address
-        return self._memory[start : start + int(picture[layout.WIDTH])]
-
-
-def _refund(budget: Budget, words: Ints, owner: int) -> None:
-    if os.getpid() == owner:
-        budget.give_back(int(words[layout.USED]))

@@ -33,13 +33,15 @@ class Decoding:
 @dataclass
 class Decoded:
     pixels: Bytes  # height x width x channels
-    source: Info | bytes  # Pillow's metadata, or the JPEG to read it from if anyone asks
+    jpeg: bytes = b""  # the file, if it is a JPEG that decoded without complaint
+    known_info: Info | None = None
 
     @property
     def info(self) -> Info:
-        if isinstance(self.source, bytes):
-            self.source = Image.open(io.BytesIO(self.source)).info
-        return self.source
+        """Pillow's metadata."""
+        if self.known_info is None:
+            self.known_info = Image.open(io.BytesIO(self.jpeg)).info
+        return self.known_info
 
 
 def decode(path: FilePath, decoding: Decoding) -> Decoded:
@@ -50,7 +52,7 @@ def decode(path: FilePath, decoding: Decoding) -> Decoded:
     if is_jpeg and (pixels := _decode_plain_jpeg(data, decoding)) is not None:
         return Decoded(pixels, data)
     image = decode_with_pillow(path, decoding)
-    return Decoded(pillow_pixels(image), image.info)
+    return Decoded(pillow_pixels(image), known_info=image.info)
 
 
 def _decode_plain_jpeg(data: bytes, decoding: Decoding) -> Bytes | None:

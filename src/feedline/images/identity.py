@@ -38,8 +38,17 @@ def identify(paths: Sequence[FilePath]) -> Ints:
         for identity, path, size in zip(identities, paths, sizes, strict=True):
             if size == UNKNOWN:
                 status = os.stat(path)
-                identity[layout.INODE :] = status.st_ino % 2**63, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                identity[layout.INODE :] = _facts(status)
     return identities
+
+
+def _facts(status: os.stat_result) -> list[int]:
+    inode = status.st_ino - (status.st_ino >> 63 << 64)  # as int64
+    return [inode, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def is_unchanged(identity: Ints, status: os.stat_result) -> bool:
+    return identity[layout.INODE :].tolist() == _facts(status)
 
 
 def wait_until_settled(identity: Ints) -> bool:

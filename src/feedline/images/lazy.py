@@ -9,6 +9,8 @@ import numpy as np
 from PIL import Image
 
 from feedline.images.decode import Decoded, Decoding, FilePath, decode_with_pillow, read_jpeg_header
+from feedline.images.files import Files, Header, Reading
+from feedline.images.origin import LocalFiles
 from feedline.images.picture import (
     CHANNELS_OF_MODE,
     NO_OPS,
@@ -19,11 +21,11 @@ from feedline.images.picture import (
     pillow_form,
     to_pillow,
 )
-from feedline.images.reader import Files, Header, Prefix, Reader
 from feedline.kernels import layout
 from feedline.kernels.render import render
 from feedline.system.context import current_fetch
 from feedline.system.errors import blame
+from feedline.system.meter import Meter
 
 
 class Backing(Protocol):
@@ -31,38 +33,41 @@ class Backing(Protocol):
 
     def header(self, needs_decoding: bool = False) -> Header: ...
 
-    def pictures(self, prefix: Prefix | None) -> Pictures: ...
+    def pictures(self, reading: Reading) -> Pictures: ...
 
 
 class InFile:
     def __init__(self, path: FilePath, decoding: Decoding) -> None:
         fetch = current_fetch.get()
-        self._path = os.fsdecode(path)
-        self._reader = Reader(decoding, fetch.cache(), fetch.meter) if fetch else Reader(decoding, None)
-        if self._reader.cache is None:
+        cache, meter = (fetch.cache(), fetch.meter) if fetch else (None, Meter())
+        if cache is None:
             os.stat(path)  # A missing file is an error now, as in Pillow.
-        self._files = Files(self._reader, [self._path])
+        self._path = os.fsdecode(path)
+        self._files = Files(LocalFiles([self._path]), decoding, cache, meter)
         self._decoded: Decoded | None = None
 
     def header(self, needs_decoding: bool = False) -> Header:
-        """The cache has headers only of files that have decoded."""
         header = self._files.cached_headers()[0]
-        if header is None and not (needs_decoding or self._decoded or self._reader.cache):
-            header = read_jpeg_header(self._path, self._reader.decoding)
+        if header is None and not (needs_decoding or self._decoded or self._files.cache):
+            header = read_jpeg_header(self._path, self._files.decoding)
         return header or self._files.keep_header(0, self._decode())
 
-    def pictures(self, prefix: Prefix | None) -> Pictures:
-        table = self._files.find(self._reader.variant(prefix))
-        if table[0, layout.ADDRESS]:
-            self._reader.meter.hits += 1
-            return Pictures(table, self._reader.cache)
-        pixels = self._decode().pixels
-        self._files.keep_pixels(0, pixels, prefix, table[0])
-        return Pictures(table, (self._reader.cache, pixels))
+    def pictures(self, reading: Reading) -> Pictures:
+        files = self._files
+        pictures = Pictures(files.cached_pixels(reading), [files.cache])
+        if pictures.table[0, layout.ADDRESS]:
+            files.meter.hits += 1
+        elif reading.crops and not self._decoded and (windows := files.windows()):
+            files.meter.lap("python")
+            pictures.table[0], pictures.undecoded = windows[0].picture(), windows
+        else:
+            files.keep(0, self._decode(), reading, pictures.table[0])
+            pictures.owners.append(self._decoded)
+        return pictures
 
     def _decode(self) -> Decoded:
         if self._decoded is None:
-            self._reader.meter.lap("python")
+            self._files.meter.lap("python")
             with _naming(self._path):
                 self._decoded = self._files.decode(0)
         return self._decoded
@@ -78,7 +83,7 @@ class InMemory(NamedTuple):
         height, width = self.among.table[self.number, layout.HEIGHT : layout.WIDTH + 1].tolist()
         return (width, height), dict(self.among.infos[self.number]) if self.among.infos else {}
 
-    def pictures(self, prefix: Prefix | None) -> Pictures:
+    def pictures(self, reading: Reading) -> Pictures:
         return Pictures(self.among.table[self.number : self.number + 1], self.among.owners)
 
 
@@ -107,7 +112,7 @@ class LazyImage(Image.Image):
             self._header = self.size, info
 
     def load(self) -> Any:
-        pictures = self.backing.pictures(None)
+        pictures = self.backing.pictures(Reading())
         channels, height, width = pictures.table[0, layout.CHANNELS : layout.WIDTH + 1].tolist()
         buffer = pillow_buffer(channels, height, width)
         render(pictures.table, NO_OPS, pillow_form(channels), NO_TABLE, np.array([buffer.ctypes.data]))
@@ -173,7 +178,7 @@ def open_image(path: FilePath, mode: str | None = "RGB", upright: bool = True) -
         return decode_with_pillow(path, decoding)
 
 
-def load_like_torchvision(path: FilePath) -> Image.Image:
+def load_like_torchvision(path: FilePath, decoding: Decoding | None = None) -> Image.Image:
     """Stands in for torchvision's loader. Callers may count on it to raise, so only a file known to decode waits."""
-    backing = InFile(path, Decoding())
+    backing = InFile(path, decoding or Decoding())
     return LazyImage("RGB", backing, backing.header(needs_decoding=True))

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from feedline.kernels import layout
-from feedline.kernels.layout import Bytes, Ints
+from feedline.kernels.layout import Bytes, Floats, Ints
 
 Info = dict[Any, Any]
 CHANNELS_OF_MODE = {"L": 1, "RGB": 3}
@@ -21,8 +21,16 @@ class Pictures:
     """A table of pictures (see `layout`), with whatever keeps their memory alive."""
 
     table: Ints
-    owners: Any
+    owners: list[Any]
     infos: list[Info] = field(default_factory=list)  # Pillow's metadata for each, where it was asked for
+    undecoded: dict[int, Any] = field(default_factory=dict)  # the windows of those that have only a size so far
+
+    def ready_for(self, ops: Floats) -> Ints:
+        """The table, once every picture has the pixels that its operations read."""
+        while self.undecoded:
+            n, window = self.undecoded.popitem()
+            self.owners.append(window.decode(ops[n], self.table[n]))
+        return self.table
 
     def __len__(self) -> int:
         return len(self.table)
@@ -30,7 +38,7 @@ class Pictures:
 
 def describe(address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> list[int]:
     """The picture of untouched pixels, given their shape and strides as channels, rows, columns."""
-    return [address, *shape, *strides, *shape[1:], 0]
+    return [address, *shape, *strides, *shape[1:], 0, 0, 0]
 
 
 def describe_planes(address: int, shape: tuple[int, ...]) -> list[int]:
@@ -46,7 +54,7 @@ def describe_array(pixels: Bytes) -> list[int]:
 def from_array(pixels: Bytes) -> Pictures:
     if min(pixels.strides) < 0 or pixels.strides[1] > 4:
         pixels = np.array(pixels, order="C")
-    return Pictures(np.array([describe_array(pixels)]), pixels)
+    return Pictures(np.array([describe_array(pixels)]), [pixels])
 
 
 def from_stack(stack: Bytes, indices: Ints) -> Pictures:
@@ -54,7 +62,7 @@ def from_stack(stack: Bytes, indices: Ints) -> Pictures:
     table = np.empty((len(indices), layout.PICTURE_FIELDS), np.int64)
     table[:] = describe_array(stack[0])
     table[:, layout.ADDRESS] += indices * stack.strides[0]
-    return Pictures(table, stack)
+    return Pictures(table, [stack])
 
 
 def pillow_pixels(image: Image.Image) -> Bytes:
@@ -89,7 +97,7 @@ def borrow_from_pillow(image: Image.Image) -> Pictures | None:
         return None
     address = _open_capsule(capsule, b"arrow_array").contents.children[0].contents.buffers[1]
     picture = describe(address, (3, image.height, image.width), (1, 4 * image.width, 4))
-    return Pictures(np.array([picture]), (capsule, image))
+    return Pictures(np.array([picture]), [capsule, image])
 
 
 def pillow_buffer(channels: int, height: int, width: int) -> Bytes:

@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from feedline.kernels import arena as arena
+    from feedline.kernels import jpeg as jpeg
 
-_CALLED_FROM_PYTHON = ("arena", "counter", "identity", "render")
+_ALWAYS_NEEDED = ("arena", "counter", "identity", "render")
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name not in _CALLED_FROM_PYTHON:
+    if name not in (*_ALWAYS_NEEDED, "jpeg"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")
 
 
-def load_all() -> None:
-    """Load every kernel now, so that neither threads nor forked workers have to."""
+def load_all(with_jpeg: bool = False) -> None:
+    """Load the kernels now, so that neither threads nor forked workers have to. Only a full cache needs JPEG's."""
     from feedline.kernels.jit import Kernel
 
-    for name in _CALLED_FROM_PYTHON:
+    for name in _ALWAYS_NEEDED + ("jpeg",) * with_jpeg:
         for member in vars(__getattr__(name)).values():
             if isinstance(member, Kernel):
                 member.load()

@@ -17,6 +17,14 @@ def _bucket(words: Ints, key: int) -> int:
     return HEADER_WORDS + (key & words[BUCKETS] - 1)
 
 
+@inlined
+def _has_identity(words: Ints, entry: int, identities: Ints, n: int) -> bool:
+    same = True
+    for field in range(layout.PATH_HASH + 1, layout.IDENTITY_FIELDS):
+        same &= words[entry + _IDENTITY + field] == identities[n, field]
+    return same
+
+
 @kernel("int64(int64[::1], int64, int64, int64)")
 def add_within(words: Ints, at: int, amount: int, limit: int) -> int:
     """Add to `words[at]` and return what it was, or -1 if the sum would pass `limit`."""
@@ -35,35 +43,44 @@ def find(words: Ints, identities: Ints, variant: int, pictures: Ints) -> None:
         key = identities[n, layout.PATH_HASH] ^ variant
         entry = atomic_load(words, _bucket(words, key))
         while entry:
-            same = words[entry + _IDENTITY] == key
-            for field in range(1, layout.IDENTITY_FIELDS):
-                same &= words[entry + _IDENTITY + field] == identities[n, field]
-            if same:
+            if words[entry + _IDENTITY] == key and _has_identity(words, entry, identities, n):
                 for field in range(layout.PICTURE_FIELDS):
                     pictures[n, field] = words[entry + _PICTURE + field]
-                pictures[n, layout.ADDRESS] = words[entry + ENTRY_WORDS :].ctypes.data
+                if pictures[n, layout.ADDRESS] == 0:
+                    pictures[n, layout.ADDRESS] = words[entry + ENTRY_WORDS :].ctypes.data
                 break
             entry = words[entry + _NEXT]
 
 
-@kernel("int64(int64[::1], int64, int64[::1], int64, int64[::1])")
-def publish(words: Ints, entry: int, identity: Ints, variant: int, picture: Ints) -> int:
-    """Make the entry at `words[entry]`, whose pixels are already written, visible to `find`.
-
-    Returns how many bytes of pixels it supersedes: those of the same file before it changed.
-    """
-    for field in range(layout.IDENTITY_FIELDS):
-        words[entry + _IDENTITY + field] = identity[field]
-    words[entry + _IDENTITY] ^= variant
-    for field in range(layout.PICTURE_FIELDS):
-        words[entry + _PICTURE + field] = picture[field]
+@inlined
+def _link(words: Ints, entry: int) -> None:
     bucket = _bucket(words, words[entry + _IDENTITY])
     while True:
         words[entry + _NEXT] = atomic_load(words, bucket)
         if compare_and_swap(words, bucket, words[entry + _NEXT], entry):
-            break
-    older = words[entry + _NEXT]
-    while older and words[older + _IDENTITY] != words[entry + _IDENTITY]:
-        older = words[older + _NEXT]
-    at = older + _PICTURE
-    return words[at + layout.CHANNELS] * words[at + layout.HEIGHT] * words[at + layout.WIDTH] if older else 0
+            return
+
+
+@kernel("int64(int64[::1], int64, int64[:, ::1], int64, int64[:, ::1])")
+def publish(words: Ints, first: int, identities: Ints, variant: int, pictures: Ints) -> int:
+    """Write entries from `words[first]` on and make them visible to `find`. Their pixels must be there already.
+
+    A picture without an address has its pixels right after its entry. Returns how many bytes of pixels are
+    superseded: those of the same files before they changed.
+    """
+    superseded = 0
+    for n in range(len(identities)):
+        entry = first + n * ENTRY_WORDS
+        for field in range(layout.IDENTITY_FIELDS):
+            words[entry + _IDENTITY + field] = identities[n, field]
+        words[entry + _IDENTITY] ^= variant
+        for field in range(layout.PICTURE_FIELDS):
+            words[entry + _PICTURE + field] = pictures[n, field]
+        _link(words, entry)
+        older = words[entry + _NEXT]
+        while older and words[older + _IDENTITY] != words[entry + _IDENTITY]:
+            older = words[older + _NEXT]
+        if older and not _has_identity(words, older, identities, n):
+            at = older + _PICTURE
+            superseded += words[at + layout.CHANNELS] * words[at + layout.HEIGHT] * words[at + layout.WIDTH]
+    return superseded

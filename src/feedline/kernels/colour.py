@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from feedline.kernels import layout
-from feedline.kernels.jit import helper, inlined
+from feedline.kernels.jit import allocating, helper, inlined
 from feedline.kernels.lanes import fused_multiply_add
 from feedline.kernels.layout import Array, Bytes, Floats
 from feedline.kernels.view import new_bytes
@@ -112,8 +112,21 @@ def _turn_hue(red: Array, green: Array, blue: Array, turn: float, arithmetic: in
 
 
 @helper
-def recolour(planes: Bytes, channels: int, op: Floats) -> Bytes:
-    """New planes after a JITTER or GREY operation."""
+def _smooth(plane: Array, width: int, smoothed: Array) -> None:
+    """Pillow's SMOOTH filter, which leaves the outermost pixels alone."""
+    for i in range(len(plane)):
+        smoothed[i] = plane[i]
+    for start in range(width, len(plane) - width, width):
+        above, row, below, target = plane[start - width :], plane[start:], plane[start + width :], smoothed[start + 1 :]
+        for x in range(width - 2):
+            total = above[x] + above[x + 1] + above[x + 2] + below[x] + below[x + 1] + below[x + 2]
+            total += row[x] + f32(5) * row[x + 1] + row[x + 2]
+            target[x] = np.floor(total * f32(1 / 13) + f32(0.5))
+
+
+@allocating
+def recolour(planes: Bytes, channels: int, width: int, op: Floats) -> Bytes:
+    """New planes after a JITTER, GREY or SHARPEN operation."""
     arithmetic, area = int(op[1]), len(planes) // channels
     flat, towards = np.empty(len(planes), np.float32), np.empty(area, np.float32)
     for i in range(len(planes)):
@@ -128,7 +141,11 @@ def recolour(planes: Bytes, channels: int, op: Floats) -> Bytes:
                 result[np.uint64(c * area + i)] = np.int32(towards[i] + f32(0.5))
         return result
 
-    for turn in range(4):
+    for c in range(channels if op[0] == layout.SHARPEN and min(width, area // width) > 2 else 0):
+        _smooth(tones[c], width, towards)
+        # v2 blends sharpness in Pillow's form.
+        _blend(tones[c : c + 1], towards, op[2], arithmetic if arithmetic == layout.UINT8_V1 else layout.PILLOW)
+    for turn in range(4 if op[0] == layout.JITTER else 0):
         step = int(op[2]) >> 2 * turn & 3
         factor = op[3 + step]
         if math.isnan(factor) or (step >= SATURATION and channels == 1):

@@ -28,14 +28,21 @@ def _sources_digest() -> str:
 _DIGEST = _sources_digest()
 
 
-def helper(function: Callable[P, R]) -> Callable[P, R]:
-    """A function that only kernels call. Leaving out its Python wrapper shortens compilation."""
+def allocating(function: Callable[P, R]) -> Callable[P, R]:
+    """A function that only kernels call, and that may make arrays. Leaving out its Python wrapper shortens compilation."""
     return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def helper(function: Callable[P, R], inline: bool = False) -> Callable[P, R]:
+    """The same for one that neither makes nor returns an array, and so needs no atomic reference counting."""
+    return cast(
+        Callable[P, R], numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=inline, **_OPTIONS)(function)
+    )
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """A helper for inner loops, where a call would cost more than the work."""
-    return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return helper(function, inline=True)
 
 
 # A number as a plain int64. Given a literal, Numba would compile a helper once for each value.

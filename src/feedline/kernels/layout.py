@@ -11,8 +11,9 @@ Floats = NDArray[np.float64]
 Array = NDArray[Any]
 
 # A picture is a row of int64 that says where 8-bit pixels lie. Strides are in bytes. A cached picture may already
-# have been through the first OPS_DONE operations; the full size is the one it had before them.
-PICTURE_FIELDS = 10
+# have been through the first OPS_DONE operations; the full size is the one it had before them. Or it may be just
+# the part of the full image, from TOP and LEFT on, that its operations read.
+PICTURE_FIELDS = 12
 (
     ADDRESS,
     CHANNELS,
@@ -24,20 +25,31 @@ PICTURE_FIELDS = 10
     FULL_HEIGHT,
     FULL_WIDTH,
     OPS_DONE,
+    TOP,
+    LEFT,
 ) = range(PICTURE_FIELDS)
 
 # An operation is a row of float64: one of these codes, then its arguments.
-OP_FIELDS = 7
+OP_FIELDS = 13
+SKIP = -1
 WINDOW = 0  # top, left, height, width, border, fill. Crops, and pads where it reaches outside the image.
 FLIP = 1  # vertically?, horizontally?
 NEAREST = 2  # height, width, rule
 RESAMPLE = 3  # height, width, filter, antialias?, rows first?
-JITTER = 4  # arithmetic, order, brightness, contrast, saturation, hue. NaN leaves one out.
-GREY = 5  # arithmetic, channels
+BLUR = 4  # vertical radius, horizontal radius, sigma
+JITTER = 5  # arithmetic, order, brightness, contrast, saturation, hue. NaN leaves one out.
+GREY = 6  # arithmetic, channels
+SHARPEN = 7  # arithmetic, factor
+TONE = 8  # arithmetic, curve, amount
+WARP = 9  # the eight coefficients of a perspective map from result to source, method, fill, height, width
 
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)  # borders
 PILLOW_NEAREST, TORCH_NEAREST, TORCH_NEAREST_EXACT = range(3)  # rules
 BILINEAR, BICUBIC, LANCZOS = range(3)  # filters
+SOLARIZE, POSTERIZE, AUTOCONTRAST, EQUALIZE = range(4)  # curves
+WARP_NEAREST, WARP_BILINEAR, WARP_BICUBIC = range(3)  # methods, as Pillow has them
+WARP_GRID, WARP_PERSPECTIVE = 4, 8  # flags on a method: as torch has it; not affine
+NO_FILL = -1  # A fill otherwise has a byte for each channel.
 PILLOW, UINT8_V1, UINT8_V2, REAL = range(4)  # arithmetic: whose rounding a colour step follows
 
 # Where rendered pixels go: planes of values looked up in a table, the same in a batch too large for the processor's
@@ -50,5 +62,28 @@ PATH_HASH, INODE, SIZE, MODIFIED, CHANGED = range(IDENTITY_FIELDS)
 
 # The cache's arena starts with a header of int64. USED counts the bytes after the buckets, STALE those among them
 # that belong to files that have since changed.
-HEADER_WORDS, ENTRY_WORDS = 8, 16
-BUCKETS, USED, STALE, ENTRIES, REFUSALS = range(5)
+HEADER_WORDS, ENTRY_WORDS = 8, 24
+BUCKETS, USED, STALE, FILES, INDEX_BYTES, REFUSALS = range(6)
+
+# A JPEG's seek index has facts, a header for its windows, entries and origins. The facts are int32: these, then where
+# in the header each of eight Huffman tables starts, then for each block of an MCU its component and two tables.
+(
+    JPEG_HEIGHT,
+    JPEG_WIDTH,
+    JPEG_MCU_HEIGHT,
+    JPEG_MCU_WIDTH,
+    JPEG_ROWS,
+    JPEG_COLUMNS,
+    JPEG_PER_RUN,
+    JPEG_INTERVAL,
+    JPEG_SCAN_START,
+    JPEG_SIZE_AT,
+    JPEG_HEADER_BYTES,
+    JPEG_ENTRIES,
+    JPEG_BLOCK_COUNT,
+    JPEG_TABLES,
+) = range(14)
+JPEG_BLOCKS, MOST_BLOCKS, JPEG_FACTS = JPEG_TABLES + 8, 10, 32
+# There is an int64 entry for each run of MCUs in a row, and one for the end: the position in the unstuffed scan and
+# three DC values, as the MCU before left them. Origins are the places in the scan of every ORIGIN_STEP-th such byte.
+POSITION_BITS, DC_BITS, ORIGIN_STEP = 28, 12, 2048

@@ -4,9 +4,11 @@ from feedline.kernels import layout
 from feedline.kernels.colour import recolour
 from feedline.kernels.jit import kernel, variable
 from feedline.kernels.layout import Bytes, Floats, Ints
-from feedline.kernels.resample import resample
+from feedline.kernels.resample import blur, resample
 from feedline.kernels.store import store
+from feedline.kernels.tone import retone
 from feedline.kernels.view import counting, reaches_outside, remap, to_planes, view_picture, view_planes, with_maps
+from feedline.kernels.warp import warp
 
 
 @kernel("void(int64[:, ::1], float64[:, :, ::1], int64, uint8[::1], int64[::1])")
@@ -15,22 +17,33 @@ def render(pictures: Ints, programs: Floats, form: int, table: Bytes, addresses:
 
     The caller vouches for the memory, and that no operation leaves an image without pixels.
     """
-    down, across, no_fill = variable(0), variable(1), variable(-1)
+    down, across, no_fill = variable(0), variable(1), variable(layout.NO_FILL)
     for n in range(len(pictures)):
         view, fill = view_picture(pictures[n]), no_fill
         ops, i = programs[n], pictures[n, layout.OPS_DONE]
         while i < len(ops):
             op, channels, height, width = ops[i], view.channels, len(view.rows), len(view.columns)
             i += 1
-            if op[0] == layout.JITTER or op[0] == layout.GREY:
-                planes = recolour(to_planes(view, fill), channels, op)
+            if op[0] == layout.SKIP:
+                continue
+            if op[0] >= layout.JITTER:
+                planes = to_planes(view, fill)
+                if op[0] == layout.WARP:
+                    planes, height, width = warp(planes, channels, height, width, op), int(op[11]), int(op[12])
+                elif op[0] == layout.TONE:
+                    planes = retone(planes, channels, op)
+                else:
+                    planes = recolour(planes, channels, width, op)
                 view, fill = view_planes(planes, len(planes) // (height * width), height, width), no_fill
                 continue
 
-            # A view has one fill colour, and resampling takes none.
+            # A view has one fill colour, and filters take none.
             fills = reaches_outside(op, height, width) and op[5] == layout.CONSTANT
-            if fill != no_fill and (op[0] == layout.RESAMPLE or (fills and op[6] != fill)):
+            if fill != no_fill and (op[0] >= layout.RESAMPLE or (fills and op[6] != fill)):
                 view, fill = view_planes(to_planes(view, fill), channels, height, width), no_fill
+            if op[0] == layout.BLUR:
+                view = blur(view, op)
+                continue
             if op[0] != layout.RESAMPLE:
                 view = with_maps(view, remap(view.rows, op, down), remap(view.columns, op, across))
                 fill = int(op[6]) if fills else fill

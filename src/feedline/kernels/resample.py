@@ -1,4 +1,4 @@
-"""Resizing with a filter, in Pillow's fixed-point arithmetic so that the pixels are the same.
+"""Resizing with a filter, and blurring, in Pillow's fixed-point arithmetic so that the pixels are the same.
 
 Both passes blend whole vectors of pixels. Rows come that way; to blend columns, a strip of LANES rows is turned on
 its side and back, which also sorts interleaved colours into planes.
@@ -9,15 +9,16 @@ import math
 import numpy as np
 
 from feedline.kernels import layout
-from feedline.kernels.jit import helper, inlined, variable
+from feedline.kernels.jit import allocating, helper, inlined, variable
 from feedline.kernels.lanes import BLOCK, LANES, add_weighted, store_clipped, sums_of, transpose
 from feedline.kernels.layout import Array, Bytes, Floats, Ints
 from feedline.kernels.memory import peek, prefetch
-from feedline.kernels.view import View, counting, new_bytes, with_maps
+from feedline.kernels.view import View, counting, fold, new_bytes, with_maps
 
 PRECISION = 22  # bits after the point in a weight
 CACHE_LINE = 64
 _ROWS_AHEAD = 8
+_SIGMAS = 4.5  # Further out, all of a Gaussian together is under a hundredth of a level.
 
 
 @inlined
@@ -35,7 +36,7 @@ def _filter_at(kind: int, x: float) -> float:
     return math.sin(near) / near * (math.sin(far) / far)
 
 
-@helper
+@allocating
 def _taps(length: int, target: int, wanted: Ints, kind: int, antialias: bool) -> tuple[Ints, Array, int]:
     """For each wanted output position, the same number of source positions and their weights."""
     scale = length / target
@@ -99,7 +100,7 @@ def _turn(source: Bytes, starts: Ints, at: int, count: int, target: Bytes, targe
         i += BLOCK
 
 
-@helper
+@allocating
 def _locate_columns(view: View, columns: Ints) -> tuple[Ints, int, int]:
     """Where the columns lie within the stretch of a row that holds them all, and that stretch's start and length."""
     places = np.empty(len(columns), np.int64)
@@ -111,7 +112,7 @@ def _locate_columns(view: View, columns: Ints) -> tuple[Ints, int, int]:
     return places, left, right - left + (view.channels - 1 if view.channel_stride == 1 else 0)
 
 
-@helper
+@allocating
 def _blend_rows(view: View, sources: Ints, weights: Array, taps: int) -> View:
     """Blend whole rows, leaving the bytes of each in their order."""
     data, height = view.data, len(sources) // taps
@@ -142,7 +143,7 @@ def _blend_rows(view: View, sources: Ints, weights: Array, taps: int) -> View:
     return View(result, counting(height), places, view.channels, 1 if planes == 1 else height * span, span, 1)
 
 
-@helper
+@allocating
 def _blend_columns(view: View, sources: Ints, weights: Array, taps: int) -> View:
     """Blend columns into planes."""
     data, height, width = view.data, len(view.rows), len(sources) // taps
@@ -190,7 +191,7 @@ def _blend_columns(view: View, sources: Ints, weights: Array, taps: int) -> View
     return View(result, counting(height), counting(width), view.channels, plane_height * stride, stride, 1)
 
 
-@helper
+@allocating
 def _needed(positions: Ints, sources: Ints) -> Ints:
     """The part of a map that `sources` refers to. `sources` is renumbered to match."""
     first, end = _bounds(sources)
@@ -199,7 +200,7 @@ def _needed(positions: Ints, sources: Ints) -> Ints:
     return positions[first:end]
 
 
-@helper
+@allocating
 def resample(view: View, op: Floats, rows: Ints, columns: Ints) -> View:
     """The given rows and columns of the view after a RESAMPLE operation. The view must have no fill."""
     kind, antialias, rows_first = int(op[3]), op[4] != 0, op[5] != 0
@@ -208,4 +209,29 @@ def resample(view: View, op: Floats, rows: Ints, columns: Ints) -> View:
     view = with_maps(view, _needed(view.rows, y_sources), _needed(view.columns, x_sources))
     if rows_first:
         return _blend_columns(_blend_rows(view, y_sources, y_weights, y_taps), x_sources, x_weights, x_taps)
+    return _blend_rows(_blend_columns(view, x_sources, x_weights, x_taps), y_sources, y_weights, y_taps)
+
+
+@allocating
+def _gaussian_taps(length: int, radius: int, sigma: float) -> tuple[Ints, Array, int]:
+    total = 0.0
+    for k in range(-radius, radius + 1):
+        total += math.exp(-0.5 * (k / sigma) ** 2)
+    radius = min(radius, int(_SIGMAS * sigma))
+    taps = 2 * radius + 1
+    sources, weights = np.empty(length * taps, np.int64), np.empty(length * taps, np.int32)
+    for k in range(taps):
+        weight = int(math.exp(-0.5 * ((k - radius) / sigma) ** 2) / total * (1 << PRECISION) + 0.5)
+        for i in range(length):
+            source = i + k - radius
+            sources[i * taps + k] = source if 0 <= source < length else fold(source, length, variable(layout.REFLECT))
+            weights[i * taps + k] = weight
+    return sources, weights, taps
+
+
+@allocating
+def blur(view: View, op: Floats) -> View:
+    """The view after a BLUR operation. It must have no fill."""
+    y_sources, y_weights, y_taps = _gaussian_taps(len(view.rows), int(op[1]), op[3])
+    x_sources, x_weights, x_taps = _gaussian_taps(len(view.columns), int(op[2]), op[3])
     return _blend_rows(_blend_columns(view, x_sources, x_weights, x_taps), y_sources, y_weights, y_taps)

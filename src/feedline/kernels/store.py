@@ -4,7 +4,7 @@ import numpy as np
 from numba import carray
 
 from feedline.kernels import layout
-from feedline.kernels.jit import helper, inlined, variable
+from feedline.kernels.jit import allocating, inlined, variable
 from feedline.kernels.lanes import LINE, finish_streaming, stream_line
 from feedline.kernels.layout import Array, Bytes
 from feedline.kernels.memory import peek, pointer, prefetch
@@ -31,7 +31,7 @@ def _stream(plane: Bytes, table: Array, target: Array) -> None:
     finish_streaming()
 
 
-@helper
+@allocating
 def store(planes: Bytes, channels: int, form: int, table: Bytes, address: int) -> None:
     """Write the planes at `address`. `table` has LEVELS values for each channel, or none to keep the levels."""
     area = len(planes) // channels

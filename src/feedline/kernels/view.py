@@ -6,7 +6,7 @@ import numpy as np
 from numba import carray
 
 from feedline.kernels import layout
-from feedline.kernels.jit import helper
+from feedline.kernels.jit import allocating, helper
 from feedline.kernels.lanes import BLOCK, copy_run
 from feedline.kernels.layout import Bytes, Floats, Ints
 from feedline.kernels.memory import peek, pointer
@@ -26,7 +26,7 @@ class View(NamedTuple):
     pixel_stride: int
 
 
-@helper
+@allocating
 def counting(length: int) -> Ints:
     numbers = np.empty(length, np.int64)
     for i in range(length):
@@ -34,26 +34,38 @@ def counting(length: int) -> Ints:
     return numbers
 
 
-@helper
+@allocating
 def new_bytes(count: int) -> Bytes:
     return np.empty(count, np.uint8)
 
 
-@helper
+@allocating
+def _nearest_held(length: int, start: int, held: int) -> Ints:
+    positions = counting(length)
+    for i in range(length):
+        positions[i] = min(max(i - start, 0), held - 1)
+    return positions
+
+
+@allocating
 def view_picture(picture: Ints) -> View:
     channels, height, width = picture[layout.CHANNELS], picture[layout.HEIGHT], picture[layout.WIDTH]
     strides = picture[layout.CHANNEL_STRIDE], picture[layout.ROW_STRIDE], picture[layout.PIXEL_STRIDE]
     extent = (channels - 1) * strides[0] + (height - 1) * strides[1] + (width - 1) * strides[2] + 1
     data = carray(pointer(picture[layout.ADDRESS]), extent, np.uint8)
-    return View(data, counting(height), counting(width), channels, strides[0], strides[1], strides[2])
+    if picture[layout.OPS_DONE]:
+        return View(data, counting(height), counting(width), channels, strides[0], strides[1], strides[2])
+    rows = _nearest_held(picture[layout.FULL_HEIGHT], picture[layout.TOP], height)
+    columns = _nearest_held(picture[layout.FULL_WIDTH], picture[layout.LEFT], width)
+    return View(data, rows, columns, channels, strides[0], strides[1], strides[2])
 
 
-@helper
+@allocating
 def view_planes(planes: Bytes, channels: int, height: int, width: int) -> View:
     return View(planes, counting(height), counting(width), channels, height * width, width, 1)
 
 
-@helper
+@allocating
 def with_maps(view: View, rows: Ints, columns: Ints) -> View:
     return View(view.data, rows, columns, view.channels, view.channel_stride, view.row_stride, view.pixel_stride)
 
@@ -64,7 +76,7 @@ def reaches_outside(op: Floats, height: int, width: int) -> bool:
 
 
 @helper
-def _fold(i: int, length: int, border: int) -> int:
+def fold(i: int, length: int, border: int) -> int:
     """Where position `i`, which lies beyond an edge, takes its pixel from."""
     if border == layout.CONSTANT:
         return OUTSIDE
@@ -76,11 +88,11 @@ def _fold(i: int, length: int, border: int) -> int:
     return i if i < length else period - i - repeats_edge
 
 
-@helper
+@allocating
 def remap(old: Ints, op: Floats, axis: int) -> Ints:
     """One axis's map after a WINDOW, FLIP or NEAREST operation. Axis 0 is the rows."""
     length = len(old)
-    if op[0] == layout.FLIP and op[1 + axis] == 0:
+    if op[0] == layout.SKIP or (op[0] == layout.FLIP and op[1 + axis] == 0):
         return old
     count = length if op[0] == layout.FLIP else int(op[(3 if op[0] == layout.WINDOW else 1) + axis])
     new = np.empty(count, np.int64)
@@ -90,7 +102,7 @@ def remap(old: Ints, op: Floats, axis: int) -> Ints:
         if op[0] == layout.WINDOW:
             source = i + int(op[1 + axis])
             if not 0 <= source < length:
-                source = _fold(source, length, int(op[5]))
+                source = fold(source, length, int(op[5]))
         elif op[0] == layout.FLIP:
             source = length - 1 - i
         elif op[3] == layout.PILLOW_NEAREST:
@@ -118,7 +130,7 @@ def _longest_run(columns: Ints) -> tuple[int, int, int]:
     return best_start, best_end, best_direction
 
 
-@helper
+@allocating
 def to_planes(view: View, fill: int) -> Bytes:
     """The view's pixels, one plane after another. `fill` has a byte for each channel."""
     data, rows, columns = view.data, view.rows, view.columns

@@ -3,21 +3,25 @@
 import os
 import threading
 import weakref
-from collections.abc import Hashable, Sized
-from typing import Any
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from feedline.datasets.nesting import leaves
 from feedline.images.budget import Budget, default_budget
 from feedline.images.cache import Cache
+from feedline.images.memory_cache import MemoryCache
 from feedline.system.mapping import CAN_SHARE
 from feedline.system.meter import Meter
+from feedline.system.resources import ranks_on_machine
 from feedline.system.sizes import parse_size
 
 CacheSetting = bool | int | float | str | None
+Folder = str | os.PathLike[str] | None
 
 # Loaders of one dataset share a cache for as long as any of them lives.
 _CACHES: weakref.WeakValueDictionary[tuple[Any, ...], Cache] = weakref.WeakValueDictionary()
-_SIGNIFICANT_HITS, _USEFUL_SHARE, _STALE_SHARE = 32, 1 / 8, 1 / 3
-_UNKNOWN_LENGTH = 1 << 20
+_SIGNIFICANT_HITS, _USEFUL_SHARE = 32, 1 / 8
 
 
 def parse_setting(cache: CacheSetting) -> int | None:
@@ -31,45 +35,88 @@ def parse_setting(cache: CacheSetting) -> int | None:
     return int(cache)
 
 
+def parse_folder(cache_dir: Folder, cache: CacheSetting) -> Path | None:
+    if cache_dir is None:
+        return None
+    if parse_setting(cache) == 0:
+        raise ValueError(f"cache_dir={cache_dir!r} needs a cache, but cache={cache!r}")
+    if not CAN_SHARE:
+        raise NotImplementedError("cache_dir is not available on Windows")
+    folder = Path(cache_dir).expanduser().absolute()
+    if not (nearest := next(path for path in (folder, *folder.parents) if path.exists())).is_dir():
+        raise NotADirectoryError(f"cache_dir must be a folder, but {nearest} is a file")
+    return folder
+
+
+class Wish(NamedTuple):
+    """The cache that an epoch wants."""
+
+    limit: int | None
+    folder: Path | None
+    shared: bool
+    prefixes: Hashable
+
+
+def wish_for(cache: CacheSetting, cache_dir: Folder, shared: bool, prefixes: Hashable) -> Wish:
+    return Wish(parse_setting(cache), parse_folder(cache_dir, cache), shared and CAN_SHARE, prefixes)
+
+
 class CacheKeeper:
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
-        self._key: tuple[Any, ...] | None = None
-        self._entries_before = self._refusals_before = 0
-        self._files, self._making = 0, threading.Lock()
+        self._wish: Wish | None = None
+        self._files_before = self._refusals_before = self._length = 0
+        self._making = threading.Lock()
         self.current: Cache | None = None
         # In `loader = DataLoader(...)` once an epoch, the old loader dies before the new one is iterated.
         self._inherited = [cache for key, cache in list(_CACHES.items()) if key[0] == id(dataset)]
 
-    def begin_epoch(self, setting: CacheSetting, prefixes: Hashable, shared: bool, last: tuple[Meter, int]) -> None:
-        """Drop the cache if this epoch could use little of it. `last` is the previous epoch's meter and samples."""
-        key = id(self._dataset), os.getpid(), parse_setting(setting), shared and CAN_SHARE, prefixes
-        cache, self._files = _CACHES.get(key), self._length()
-        if cache is not None and (cache.stale > cache.used * _STALE_SHARE or self._is_full_of_others(cache, *last)):
-            del _CACHES[key]
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        return id(self._dataset), os.getpid(), self._wish
+
+    def begin_epoch(self, wish: Wish, last: Meter | None = None, last_samples: int = 0) -> None:
+        """Drop the cache if this epoch could use little of it, going by the last one."""
+        self._wish, self._length = wish, _length_of(self._dataset)
+        cache = _CACHES.get(self._key)
+        if cache is not None and (cache.is_worn_out() or (last and self._is_full_of_others(cache, last, last_samples))):
+            del _CACHES[self._key]
             cache = None
-        self._key, self.current, self._inherited = key, cache, []
-        self._entries_before, self._refusals_before = (cache.entries, cache.refusals) if cache else (0, 0)
+        self.current, self._inherited = cache, []
+        self._files_before, self._refusals_before = (cache.files, cache.refusals) if cache else (0, 0)
 
     def _is_full_of_others(self, cache: Cache, meter: Meter, samples: int) -> bool:
         """Whether it turned images away while hardly any of those it holds were asked for."""
-        if cache is not self.current or cache.refusals == self._refusals_before:
+        if cache is not self.current or cache.refusals == self._refusals_before or not self._length:
             return False
-        expected = self._entries_before * min(samples / max(self._files, 1), 1)
-        return expected >= _SIGNIFICANT_HITS and meter.hits < expected * _USEFUL_SHARE
-
-    def _length(self) -> int:
-        try:
-            return len(self._dataset) if isinstance(self._dataset, Sized) else _UNKNOWN_LENGTH
-        except (TypeError, NotImplementedError):
-            return _UNKNOWN_LENGTH
+        expected = self._files_before * min(samples / self._length, 1)
+        return expected >= _SIGNIFICANT_HITS and meter.hits + meter.windows < expected * _USEFUL_SHARE
 
     def cache(self) -> Cache | None:
         """Made when first asked for: most datasets never read an image."""
-        if self.current is None and self._key is not None:
-            _, _, limit, shared, _ = self._key
+        if self.current is None and self._wish is not None and self._wish.limit != 0:
             with self._making:
-                if self.current is None and limit != 0:
-                    budget = default_budget() if limit is None else Budget(limit)
-                    self.current = _CACHES[self._key] = _CACHES.get(self._key) or Cache(budget, self._files, shared)
+                self.current = _CACHES[self._key] = self.current or _CACHES.get(self._key) or self._make(self._wish)
         return self.current
+
+    def _make(self, wish: Wish) -> Cache:
+        if wish.folder is None:
+            return MemoryCache(
+                default_budget() if wish.limit is None else Budget(wish.limit), self._length, wish.shared
+            )
+        from feedline.images.disk_cache import DiskCache, subfolder_for
+
+        limit = wish.limit or default_budget().limit * ranks_on_machine()  # The ranks share one folder.
+        places = sorted({os.path.abspath(root) for leaf in leaves(self._dataset) if (root := _root_of(leaf))})
+        return DiskCache(subfolder_for(wish.folder, places, wish.prefixes), limit, self._length)
+
+
+def _root_of(dataset: Any) -> Any:
+    return root if isinstance(root := getattr(dataset, "root", None), str | os.PathLike) else None
+
+
+def _length_of(dataset: Any) -> int:
+    try:
+        return len(dataset)
+    except (TypeError, NotImplementedError):
+        return 0

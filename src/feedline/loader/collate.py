@@ -18,6 +18,14 @@ _WORTH_A_BUFFER = 64 << 10
 _dtype, _shape = attrgetter("dtype"), attrgetter("shape")
 
 
+class BatchStep:
+    """A `collate_fn` that is `default_collate` and then a step on the batch, so the loader can do the first part."""
+
+    def on_own_batch(self, batch: Any) -> Any:
+        """Nobody else holds this batch, so it may be changed in place."""
+        raise NotImplementedError
+
+
 class _Column:
     def __init__(self, batch: torch.Tensor) -> None:
         self.batch = batch

@@ -11,33 +11,37 @@ from torch.utils.data import Dataset, IterableDataset
 from feedline.datasets.nesting import leaves
 from feedline.images.cache import Cache
 from feedline.loader.buffers import allocate_plain
-from feedline.loader.caching import CacheKeeper, CacheSetting, parse_setting
+from feedline.loader.caching import CacheKeeper, CacheSetting, Folder, Wish, wish_for
+from feedline.loader.collate import BatchStep
 from feedline.loader.plan import choose_work
 from feedline.loader.work.base import Batch, Request, Site, Work
 from feedline.loader.work.python import StandInWork
 from feedline.sampling.order import Turn
 from feedline.system.mapping import keep_freed_memory
-from feedline.system.meter import Meter
 
 
-def compile(x: Any, *, cache: CacheSetting = True) -> Any:
+def compile(x: Any, *, cache: CacheSetting = True, cache_dir: Folder = None) -> Any:
     """A fast equal of a torchvision transform, or of a dataset under any loader.
 
     A transform stays an instance of its class, shares its attributes, and draws from torch's generator as before.
-    A dataset gets a cache of its own (see `DataLoader` for `cache`), which a loader's workers share.
+    `MixUp` and `CutMix`, or a `RandomChoice` of them, also become a `collate_fn`.
+    A dataset gets a cache of its own (see `DataLoader` for `cache` and `cache_dir`), which a loader's workers share.
     """
-    if isinstance(x, _Compiled):
+    if isinstance(x, _Compiled | BatchStep):
         return x
     if callable(x) and not isinstance(x, Dataset):
         from feedline import kernels
         from feedline.compiler.twin import twin_of
+        from feedline.loader.mixing import compile_mixing
 
+        if mixing := compile_mixing(x):
+            return mixing
         kernels.load_all()
         return twin_of(x)
     if isinstance(x, IterableDataset):
-        return CompiledStream(x, cache)
+        return CompiledStream(x, wish_for(cache, cache_dir, shared=True, prefixes=()))
     if hasattr(x, "__getitem__") and not isinstance(x, str | bytes):
-        return CompiledDataset(x, cache)
+        return CompiledDataset(x, wish_for(cache, cache_dir, shared=True, prefixes=()))
     raise TypeError(f"feedline.compile takes a transform or a dataset, not {type(x).__name__}")
 
 
@@ -53,15 +57,14 @@ class _Compiled:
     """Attributes that it lacks are read from the original, and all are written there."""
 
     _original: Any
-    _setting: CacheSetting
+    _wish: Wish
     _cache: Cache | None
     _keeper: CacheKeeper | None
     _plan: tuple[Work, Any, list[Any]] | None
 
-    def __init__(self, original: Any, setting: CacheSetting, cache: Cache | None = None) -> None:
-        parse_setting(setting)
+    def __init__(self, original: Any, wish: Wish, cache: Cache | None = None) -> None:
         keeper = CacheKeeper(original) if cache is None else None
-        vars(self).update(_original=original, _setting=setting, _cache=cache, _keeper=keeper, _plan=None)
+        vars(self).update(_original=original, _wish=wish, _cache=cache, _keeper=keeper, _plan=None)
         vars(self)["_owner"] = os.getpid()
         self._work()  # The cache and the kernels must be there before another loader forks its workers.
 
@@ -81,7 +84,7 @@ class _Compiled:
 
     def __reduce__(self) -> tuple[Any, ...]:
         to_worker = multiprocessing.context.get_spawning_popen() is not None and self._cache and self._cache.shared
-        return type(self), (self._original, self._setting, self._cache if to_worker else None)
+        return type(self), (self._original, self._wish, self._cache if to_worker else None)
 
     def _work(self) -> Work:
         """The plan, made again whenever a dataset or its transform has changed: there is no `iter()` to tell us."""
@@ -93,7 +96,7 @@ class _Compiled:
         work = choose_work(Request(self._original, _as_they_are, batched=True))
         vars(self)["_plan"] = work, work.watches(), self._parts()
         if self._keeper and self._owner == os.getpid():
-            self._keeper.begin_epoch(self._setting, work.prefixes, shared=True, last=(Meter(), 0))
+            self._keeper.begin_epoch(self._wish._replace(prefixes=work.prefixes))
             vars(self)["_cache"] = self._keeper.cache()
         work.load_kernels(self._cache)
         return work

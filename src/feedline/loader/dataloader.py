@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils.data import Dataset, IterableDataset, IterDataPipe, MapDataPipe, Sampler
 
-from feedline.loader.caching import CacheSetting, parse_setting
+from feedline.loader.caching import CacheSetting, Folder, parse_folder, parse_setting
 from feedline.loader.epoch import Epoch
 from feedline.loader.explain import Explanation, explain
 from feedline.loader.failures import plain_index
@@ -28,6 +28,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         threads: How many threads do compiled work. By default, the cores that this process may use.
         cache: `True` keeps decoded images in up to a quarter of the available memory, which all loaders share.
             A number of bytes or a size like `"8GB"` gives this loader a budget of its own. `False` keeps nothing.
+        cache_dir: Keep the cache in this folder instead, where later runs and other ranks find it.
         on_error: `"skip"` puts another sample in the place of one that fails, and logs it.
         max_errors: How many samples may be skipped in an epoch. By default 100, or 1% of the dataset if that is more.
     """
@@ -54,6 +55,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         in_order: bool = True,
         threads: int | None = None,
         cache: CacheSetting = True,
+        cache_dir: Folder = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_errors: int | None = None,
     ) -> None:
@@ -76,12 +78,14 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self.threads, self.cache, self.on_error, self.max_errors = threads, cache, on_error, max_errors
+        self.threads, self.cache, self.cache_dir = threads, cache, cache_dir
+        self.on_error, self.max_errors = on_error, max_errors
         self._check_own_arguments()
         self._kept: Runtime | None = Runtime(self.dataset)
 
     def _check_own_arguments(self) -> None:
         parse_setting(self.cache)
+        parse_folder(self.cache_dir, self.cache)
         for name, value, least in (("threads", self.threads, 1), ("max_errors", self.max_errors, 0)):
             if value is not None and (not isinstance(value, int) or isinstance(value, bool) or value < least):
                 raise ValueError(f"{name} must be None or a whole number of at least {least}, not {value!r}")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from torch.utils.data import default_collate, default_convert
+
 from feedline.datasets.nesting import leaves
 from feedline.loader.caching import parse_setting
 from feedline.loader.plan import choose_work
@@ -61,7 +63,7 @@ def _why(work: Work) -> str:
         return f"{names} is an IterableDataset, so its own __iter__ runs."
     if isinstance(work, StandInWork):
         return f"{names} is read through its own code, which feedline cannot see into."
-    python = [] if request.collates_by_default or not work.runs_python else ["collate_fn"]
+    python = ["collate_fn"] * (request.collate_fn not in (default_collate, default_convert))
     for recipe in getattr(work, "recipes", {}).values():
         python += ["transform"] * (recipe.rest is not None) + ["target_transform"] * (
             recipe.target_transform is not None
@@ -87,17 +89,18 @@ def _routes(transform: Any, channels: int) -> Iterator[tuple[str, str]]:
 
 def _reads_files(work: Work, stats: Stats) -> bool:
     known = any(recipe.source.has_files for recipe in getattr(work, "recipes", {}).values())
-    return known or stats.cache_hits + stats.cache_misses > 0
+    return known or stats.cache_hits + stats.cache_windows + stats.cache_misses > 0
 
 
 def _cache(loader: "DataLoader[Any]", stats: Stats) -> str:
     limit = parse_setting(loader.cache)
     if limit == 0:
         return "off."
+    place = "" if loader.cache_dir is None else f" in {loader.cache_dir}"
     if stats.cache_budget:
-        return f"{format_size(stats.cache_bytes)} of {format_size(stats.cache_budget)} in use."
+        return f"{format_size(stats.cache_bytes)} of {format_size(stats.cache_budget)} in use{place}."
     room = "a quarter of the available memory" if limit is None else format_size(limit)
-    return f"up to {room}, filled in the first epoch."
+    return f"up to {room}{place}, filled in the first epoch."
 
 
 def _advice(loader: "DataLoader[Any]", work: Work, stats: Stats, python_steps: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, default_collate
 
 from feedline.datasets.nesting import leaves
 from feedline.loader.work.base import Request, Work
@@ -16,7 +16,12 @@ def choose_work(request: Request) -> Work:
         return StreamWork(request)
     datasets = leaves(request.dataset)
     fields = [row_fields(dataset) for dataset in datasets]
-    if request.collates_by_default and fields[0] and fields.count(fields[0]) == len(fields):
+    if (
+        request.batched
+        and request.collate_fn is default_collate
+        and fields[0]
+        and fields.count(fields[0]) == len(fields)
+    ):
         return RowWork(request, fields[0])
     # Other datasets should not wait for torchvision and Numba to be imported.
     vision = sys.modules.get("torchvision.datasets")

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from feedline.loader.buffers import BufferPool
-from feedline.loader.caching import CacheKeeper
+from feedline.loader.caching import CacheKeeper, wish_for
 from feedline.loader.compiled import unwrap
 from feedline.loader.engine import Engine, InlineEngine
 from feedline.loader.failures import SkipLog
@@ -85,13 +85,14 @@ class Runtime:
             state = (
                 None if isinstance(work, StandInWork) else needs_processes(loader, work) and fingerprint(loader.dataset)
             )
-            purpose = state, loader.num_workers, loader.cache, loader.on_error, loader.collate_fn
+            purpose = state, loader.num_workers, loader.cache, loader.cache_dir, loader.on_error, loader.collate_fn
             if purpose != self._persistent_for or not needs_processes(loader, work):
                 self._persistent = None
             self._persistent_for = purpose
         if self._persistent is None or not self._persistent.usable:
             self._persistent = None
-            self.caches.begin_epoch(loader.cache, work.prefixes, loader.num_workers > 0, (last.meter, last.samples))
+            wish = wish_for(loader.cache, loader.cache_dir, loader.num_workers > 0, work.prefixes)
+            self.caches.begin_epoch(wish, last.meter, last.samples)
         work.load_kernels(self.caches.current)
 
     def local_engine(self, loader: "DataLoader[Any]", work: Work, order: Order, pinner: Pinner | None) -> Engine:

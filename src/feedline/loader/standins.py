@@ -79,4 +79,5 @@ class StandIns:
         from feedline.compiler.lowerings import flatten
         from feedline.compiler.segment import Segment
 
-        return frozenset(Segment(flatten(transform), Form(Kind.PILLOW, 3)).prefix for transform in transforms)
+        prefixes = (Segment(flatten(transform), Form(Kind.PILLOW, 3)).prefix for transform in transforms)
+        return tuple(sorted({prefix.key for prefix in prefixes if prefix}))

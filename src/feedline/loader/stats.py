@@ -30,6 +30,7 @@ class Stats:
     seconds_waited: float  # of those, inside the loader
     stage_seconds: dict[str, float]  # added up over threads and workers
     cache_hits: int
+    cache_windows: int  # JPEGs that were decoded in part, through a cached seek index
     cache_misses: int
     cache_bytes: int
     cache_budget: int
@@ -39,9 +40,9 @@ class Stats:
     @classmethod
     def of(cls, tally: Tally, cache: Cache | None, skipped: tuple[Skipped, ...]) -> "Stats":
         meter = tally.meter
-        room = (cache.used, cache.budget.limit, cache.refusals > 0) if cache else (0, 0, False)
+        room = (cache.used, cache.limit, cache.refusals > 0) if cache else (0, 0, False)
         times = tally.latest - tally.started, tally.waited, dict(meter.seconds)
-        return cls(tally.samples, tally.batches, *times, meter.hits, meter.misses, *room, skipped)
+        return cls(tally.samples, tally.batches, *times, meter.hits, meter.windows, meter.misses, *room, skipped)
 
     @property
     def samples_per_second(self) -> float:
@@ -56,11 +57,12 @@ class Stats:
             f"{self.samples:,} samples in {self.batches:,} batches, {self.samples_per_second:,.0f} a second",
             f"waited for data: {self.seconds_waited:.2f} s of {self.seconds:.2f} s ({self.share_waited:.0%})",
         ]
-        if self.cache_hits or self.cache_misses:
+        if self.cache_hits or self.cache_windows or self.cache_misses:
             room = (
                 f"{format_size(self.cache_bytes)} of {format_size(self.cache_budget)}" if self.cache_budget else "off"
             )
-            lines.append(f"cache: {self.cache_hits:,} hits, {self.cache_misses:,} misses, {room}")
+            windows = f"{self.cache_windows:,} windows, " if self.cache_windows else ""
+            lines.append(f"cache: {self.cache_hits:,} hits, {windows}{self.cache_misses:,} misses, {room}")
         if self.samples:
             stages = sorted(self.stage_seconds.items(), key=lambda stage: -stage[1])
             lines.append("µs a sample: " + ", ".join(f"{name} {1e6 * s / self.samples:,.1f}" for name, s in stages))

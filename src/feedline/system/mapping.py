@@ -54,12 +54,18 @@ def _map(address: int | None, count: int, protection: int, flags: int, descripto
 class _Mapping:
     """Unlike Python's, it keeps no descriptor open, and it starts on a huge page."""
 
-    def __init__(self, descriptor: int, count: int) -> None:
+    def __init__(self, descriptor: int, count: int, writable: bool = True) -> None:
         start = _map(None, count + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
         weakref.finalize(self, _libc().munmap, start, count + HUGE_PAGE).atexit = False
         aligned = round_up(start, HUGE_PAGE)
-        _map(aligned, count, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, descriptor)
+        _map(aligned, count, mmap.PROT_READ | mmap.PROT_WRITE * writable, mmap.MAP_SHARED | _MAP_FIXED, descriptor)
         self.__array_interface__ = {"data": (aligned, False), "shape": (count,), "typestr": "|u1", "version": 3}
+
+
+def map_for_reading(path: os.PathLike[str], count: int) -> NDArray[np.uint8]:
+    """`count` may exceed the file's length, to see it grow. Reading past its end, or writing, kills the process."""
+    with open(path, "rb") as file:
+        return np.asarray(_Mapping(file.fileno(), count, writable=False))
 
 
 def use_huge_pages(shared: NDArray[np.uint8], start: int, end: int) -> None:

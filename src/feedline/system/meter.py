@@ -8,6 +8,7 @@ from time import perf_counter
 class Meter:
     seconds: dict[str, float] = field(default_factory=dict)
     hits: int = 0
+    windows: int = 0
     misses: int = 0
     _mark: float = field(default_factory=perf_counter, repr=False)
 
@@ -23,4 +24,5 @@ class Meter:
         for stage, seconds in other.seconds.items():
             self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
         self.hits += other.hits
+        self.windows += other.windows
         self.misses += other.misses

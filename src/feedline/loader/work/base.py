@@ -15,7 +15,7 @@ from torch.utils.data import default_collate
 
 from feedline.images.cache import Cache
 from feedline.loader.buffers import Allocate
-from feedline.loader.collate import Collator, describe_mismatch
+from feedline.loader.collate import BatchStep, Collator, describe_mismatch
 from feedline.loader.failures import Skipped, find_path, name_sample, name_samples, plain_index
 from feedline.sampling.order import Turn
 from feedline.system.errors import blame
@@ -39,7 +39,7 @@ class Request:
 
     @property
     def collates_by_default(self) -> bool:
-        return self.batched and self.collate_fn is default_collate
+        return self.batched and (self.collate_fn is default_collate or isinstance(self.collate_fn, BatchStep))
 
 
 @dataclass
@@ -150,13 +150,17 @@ class Work:
         first.add_note(f"It could not be skipped: {_SUBSTITUTES_TRIED} tries at a sample to take its place failed too.")
         raise first
 
-    def collate(self, batch: Batch, samples: Any, site: Site) -> Any:
+    def collate(self, batch: Batch, samples: Any, site: Site, complete: Callable[[Any], Any] | None = None) -> Any:
+        """`complete` adds the fields that were written straight into the batch."""
         request = self.request
         site.meter.lap("python")
         site.progress[0] = COLLATING
         try:
             if request.collates_by_default:
                 data = self.collator(site)(samples)
+                data = complete(data) if complete else data
+                if isinstance(request.collate_fn, BatchStep):
+                    data = request.collate_fn.on_own_batch(data)
             else:
                 data = request.collate_fn(samples if request.batched else samples[0])
         except Exception as error:

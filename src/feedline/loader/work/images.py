@@ -13,12 +13,13 @@ from feedline.compiler.chain import Chain
 from feedline.compiler.form import Form, Kind
 from feedline.compiler.lowerings import flatten
 from feedline.compiler.program import Dice, Unsupported
-from feedline.compiler.segment import Segment
+from feedline.compiler.segment import Plan, Segment
 from feedline.compiler.watch import Watch
 from feedline.datasets.nesting import as_indices, locate
-from feedline.datasets.sources import ImageSource, Reading
+from feedline.datasets.sources import ImageSource
 from feedline.images.cache import Cache
 from feedline.images.lazy import InMemory, LazyImage
+from feedline.images.picture import Pictures
 from feedline.kernels.layout import Ints
 from feedline.loader.work.base import Batch, Piece, Request, Site, Work
 from feedline.sampling.order import Turn
@@ -64,14 +65,14 @@ class ImageWork(Work):
         gives_tensors = all(recipe.head.form.kind is not Kind.PILLOW for recipe in recipes)
         self.writes_in_place = all_compiled and gives_tensors and request.collates_by_default
         self.needs_seed = any(recipe.head.random for recipe in recipes)
-        self.prefixes = frozenset(recipe.head.prefix for recipe in recipes)
+        self.prefixes = tuple(sorted({recipe.head.prefix.key for recipe in recipes if recipe.head.prefix}))
 
     def watches(self) -> list[Any]:
         transforms = (recipe.source.dataset.transform for recipe in self.recipes.values())
         return [Watch(transform) for transform in {id(transform): transform for transform in transforms}.values()]
 
     def load_kernels(self, cache: Cache | None) -> None:
-        kernels.load_all()
+        kernels.load_all(with_jpeg=bool(cache and cache.refusals))
 
     def prepare(self, pieces: Sequence[Piece], site: Site, in_place: bool = True) -> None:
         """A piece's `prepared` is each sample's recipe, image (unless that is in the batch already) and target."""
@@ -88,20 +89,18 @@ class ImageWork(Work):
             head, source = recipe.head, recipe.source
             targets[places] = _objects(source.targets(local))
             cache = site.cache() if source.has_files else None
-            for pictures in source.pictures(
-                local, Reading(head.prefix, head.form.kind is Kind.PILLOW, cache, site.meter)
-            ):
+            reading = head.reading._replace(with_info=head.form.kind is Kind.PILLOW)
+            for pictures in source.pictures(local, reading, cache, site.meter):
                 here, places = places[: len(pictures)], places[len(pictures) :]
-                ops, sizes = head.plan(pictures, Dice(pieces[0].batch.turn.seed, positions[here]))
-                self.sample_bytes = int(sizes.prod(axis=1).mean()) * head.pixel_bytes
+                plan = head.plan(pictures, Dice(pieces[0].batch.turn.seed, positions[here]))
+                self.sample_bytes = int(plan.sizes.prod(axis=1).mean()) * head.pixel_bytes
                 if in_place:
-                    addresses = _addresses(pieces, owners[here], offsets[here], sizes, head, site)
-                    head.render_into(pictures, ops, addresses, self.sample_bytes * len(pieces[0].batch) > _CACHE_BYTES)
+                    _render_in_place(head, pictures, plan, pieces, owners[here], offsets[here], site)
                 elif recipe.rest and head.length == 0 and source.has_files:
                     # A first step such as `image.convert("RGB")` then costs nothing.
                     images[here] = _objects([LazyImage("RGB", InMemory(pictures, n)) for n in range(len(pictures))])
                 else:
-                    images[here] = _objects(head.render_apart(pictures, ops, sizes.tolist()))
+                    images[here] = _objects(head.render_apart(pictures, plan))
                 site.meter.lap("compiled steps")
 
         for piece, end, count in zip(pieces, counts.cumsum().tolist(), counts.tolist(), strict=True):
@@ -112,7 +111,7 @@ class ImageWork(Work):
             pieces = list(pieces)
             if pieces and all(piece.prepared for piece in pieces):
                 targets = [target for piece in pieces for target in piece.prepared[2].tolist()]
-                return [batch.tensors[0], self.collate(batch, targets, site)]
+                return self.collate(batch, targets, site, lambda labels: [batch.tensors[0], labels])
         return self.collate(batch, self.samples(batch, pieces, site), site)
 
     def samples(self, batch: Batch, pieces: Iterable[Piece], site: Site) -> list[Any]:
@@ -158,17 +157,24 @@ def _objects(items: list[Any]) -> Any:
     return np.fromiter(items, object, len(items))
 
 
-def _addresses(pieces: Sequence[Piece], owners: Ints, offsets: Ints, sizes: Ints, head: Segment, site: Site) -> Ints:
-    """Where in its batch each image goes."""
+def _render_in_place(
+    head: Segment, pictures: Pictures, plan: Plan, pieces: Sequence[Piece], owners: Ints, offsets: Ints, site: Site
+) -> None:
+    """Image n belongs at `offsets[n]` in the batch of `pieces[owners[n]]`."""
     starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
     claimed = np.zeros((len(pieces), 3), np.int64)
-    for owner, size in zip(owners[starts].tolist(), sizes[starts].tolist(), strict=True):
+    for owner, size in zip(owners[starts].tolist(), plan.sizes[starts].tolist(), strict=True):
         shape = (head.form.channels, *size)
         (tensor,) = pieces[owner].batch.claim([(shape, head.form.dtype)], site.allocate)
         if tensor.shape[1:] != shape or tensor.dtype is not head.form.dtype:
             raise Unsupported
         claimed[owner] = tensor.data_ptr(), *size
     places = claimed[owners]
-    if (places[:, 1:] != sizes).any():
+    if (places[:, 1:] != plan.sizes).any():
         raise Unsupported
-    return places[:, 0] + offsets * sizes[:, 0] * sizes[:, 1] * head.pixel_bytes
+    addresses = places[:, 0] + offsets * plan.sizes[:, 0] * plan.sizes[:, 1] * head.pixel_bytes
+
+    def tensor_of(n: int) -> Any:
+        return pieces[owners[n]].batch.tensors[0].data[offsets[n]]
+
+    head.render_into(pictures, plan, addresses, tensor_of, distant=tensor.nbytes > _CACHE_BYTES)

@@ -27,8 +27,8 @@ class StandInWork(Work):
         return self.stand_ins.prefixes()
 
     def load_kernels(self, cache: Cache | None) -> None:
-        if self.stand_ins or "feedline.images.lazy" in sys.modules or (cache and cache.used):
-            kernels.load_all()
+        if self.stand_ins or "feedline.images.lazy" in sys.modules or (cache and (cache.files or cache.refusals)):
+            kernels.load_all(with_jpeg=bool(cache and cache.refusals))
 
     @contextlib.contextmanager
     def fetching(self, site: Site) -> Iterator[None]:

@@ -1,0 +1,53 @@
+"""Steps that run for some images and not for others."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from feedline.compiler.program import Dice, Program, Step
+
+
+@dataclass(frozen=True)
+class Maybe(Step):
+    chance: float
+    steps: tuple[Step, ...]
+    random = True
+
+    @property
+    def computes(self) -> bool:  # type: ignore[override]
+        return any(step.computes for step in self.steps)
+
+    def apply(self, program: Program, dice: Dice | None) -> None:
+        if dice is not None:
+            program.run(self.steps, dice, only=dice.uniform(1)[0] < self.chance)
+        elif torch.rand(1) < self.chance:
+            program.run(self.steps, None)
+
+
+@dataclass(frozen=True)
+class OneOf(Step):
+    branches: tuple[tuple[Step, ...], ...]
+    weights: tuple[float, ...] | None
+    is_v2: bool
+    random = True
+
+    @property
+    def computes(self) -> bool:  # type: ignore[override]
+        return any(step.computes for branch in self.branches for step in branch)
+
+    @property
+    def crops(self) -> bool:  # type: ignore[override]
+        return any(step.crops for branch in self.branches for step in branch)
+
+    def apply(self, program: Program, dice: Dice | None) -> None:
+        if dice is not None:
+            limits = np.cumsum(self.weights or [1] * len(self.branches))
+            chosen = np.searchsorted(limits, dice.uniform(1)[0] * limits[-1], side="right")
+            for number, branch in enumerate(self.branches):
+                program.run(branch, dice, only=chosen == number)
+        elif self.is_v2:
+            program.run(self.branches[int(torch.multinomial(torch.tensor(self.weights), 1))], None)
+        else:
+            program.run(random.choices(self.branches, self.weights)[0], None)

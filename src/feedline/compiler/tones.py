@@ -1,0 +1,73 @@
+"""Solarize, posterize, equalize, autocontrast, invert, sharpness and blur."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from feedline.compiler.branching import Maybe
+from feedline.compiler.colours import arithmetic_of
+from feedline.compiler.form import Form, NotCompilable
+from feedline.compiler.program import Dice, Numbers, Op, Program, Step
+from feedline.compiler.settings import whole_numbers
+from feedline.kernels import layout
+from feedline.kernels.layout import Ints
+
+
+def levels_arithmetic(transform: Any, form: Form) -> int:
+    """These steps magnify a difference of one level, so they are compiled only where the levels are the real input."""
+    if form.dtype is not torch.uint8:
+        raise NotCompilable(f"it gets {form.dtype}; put it before the conversion to have it compiled")
+    return arithmetic_of(transform, form)
+
+
+def tone_op(name: str, arithmetic: int, amount: float = 0) -> Op:
+    """By the name that AutoAugment's policies use."""
+    if name == "Sharpness":
+        return layout.SHARPEN, arithmetic, amount
+    kind = {"Posterize": layout.POSTERIZE, "AutoContrast": layout.AUTOCONTRAST, "Equalize": layout.EQUALIZE}
+    return layout.TONE, arithmetic, kind.get(name, layout.SOLARIZE), amount  # Inverting is solarizing from 0 on.
+
+
+@dataclass(frozen=True)
+class Fixed(Step):
+    op: Op
+    computes = True
+
+    def emit(self, program: Program, *parameters: Numbers) -> None:
+        program.add(*self.op)
+
+
+def lowering(name: str, setting: str | None = None, least: float = 0, most: float = 0) -> Any:
+    def lower(transform: Any, form: Form) -> tuple[Step, Form]:
+        amount = getattr(transform, setting) if setting else 0
+        if not isinstance(amount, int if name == "Posterize" else int | float) or not least <= amount <= most:
+            raise NotCompilable(f"it has {setting}={amount!r}")
+        return Maybe(transform.p, (Fixed(tone_op(name, levels_arithmetic(transform, form), amount)),)), form
+
+    return lower
+
+
+@dataclass(frozen=True)
+class GaussianBlur(Step):
+    width: int
+    height: int
+    sigma: tuple[float, ...]
+    random = computes = True
+
+    def draw(self, height: Ints, width: Ints, dice: Dice) -> tuple[Numbers, ...]:
+        return (dice.between(*self.sigma),)
+
+    def draw_from_torch(self, height: int, width: int) -> tuple[Numbers, ...]:
+        return (torch.empty(1).uniform_(self.sigma[0], self.sigma[1]).item(),)
+
+    def emit(self, program: Program, *parameters: Numbers) -> None:
+        program.require((program.height > self.height // 2) & (program.width > self.width // 2))
+        program.add(layout.BLUR, self.height // 2, self.width // 2, *parameters)
+
+
+def lower_gaussian_blur(transform: Any, form: Form) -> tuple[Step, Form]:
+    if form.dtype not in (torch.uint8, torch.float32, torch.float64):
+        raise NotCompilable(f"it gets {form.dtype}")
+    width, height = whole_numbers("kernel_size", transform.kernel_size, 2)
+    return GaussianBlur(width, height, tuple(transform.sigma)), form

@@ -1,0 +1,181 @@
+"""The cache as files in a folder, which later runs and other processes find."""
+
+import contextlib
+import logging
+import os
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL
+import simplejpeg
+import xxhash
+
+import feedline
+from feedline import kernels
+from feedline.images import packs
+from feedline.images.cache import STALE_SHARE, Cache, buckets_for, bytes_in
+from feedline.images.packs import DamagedPack, Pack, PackWriter
+from feedline.kernels import layout
+from feedline.kernels.layout import Bytes, Ints
+from feedline.system.mapping import private_bytes
+
+_FORMAT = 1, feedline.__version__  # A release may change the kernels' pixels.
+_DISK_LEFT_FREE = 1 << 30  # or a twentieth of a smaller disk
+_LOOKING_SHARE = 0.01  # of the time may go to looking for what others have written
+_log = logging.getLogger("feedline")
+
+
+def subfolder_for(folder: Path, *purpose: object) -> Path:
+    """Each purpose has its own budget. Another format or decoder never reads these files."""
+    description = _FORMAT, sys.byteorder, PIL.__version__, simplejpeg.__version__, *purpose
+    return folder / f"feedline-{xxhash.xxh3_64_hexdigest(repr(description).encode())}"
+
+
+class DiskCache(Cache):
+    """Each process has its own table of the folder's entries, and checks an entry's bytes when it first uses them."""
+
+    shared = True
+
+    def __init__(self, folder: Path, limit: int, expected_files: int) -> None:
+        self._folder, self._limit, self.expected_files = folder, limit, expected_files
+        self._lock = threading.Lock()
+        self._writer: PackWriter | None = None
+        self._writable = True
+        self._start_empty()
+        if self._words[layout.STALE] > self._used * STALE_SHARE:
+            for pack in self._packs.values():
+                packs.remove_pack(pack.keys)
+            self._start_empty()
+        self._opened_on = self._listing()
+
+    def _start_empty(self) -> None:
+        self._packs: dict[str, Pack] = {}
+        self._unchecked: dict[int, int] = {}  # checksums by address
+        self._next_look = 0.0
+        buckets = buckets_for(self.expected_files)
+        self._words, self._end = np.zeros(layout.HEADER_WORDS + buckets, np.int64), layout.HEADER_WORDS + buckets
+        self._words[layout.BUCKETS] = buckets
+        self._look_around()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DiskCache, (self._folder, self._limit, self.expected_files)
+
+    @property
+    def limit(self) -> int:
+        return self._limit
+
+    @property
+    def used(self) -> int:
+        return sum(size for size, _ in self._listing().values())
+
+    @property
+    def room(self) -> int:
+        return self._limit - self._used if self._writable else 0
+
+    def is_worn_out(self) -> bool:
+        """Whatever has changed the files, their bytes should be checked again."""
+        return self._listing() != self._opened_on
+
+    def _listing(self) -> dict[str, tuple[int, int]]:
+        listing = {}
+        with contextlib.suppress(FileNotFoundError), os.scandir(self._folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    listing[entry.name] = entry.stat().st_size, entry.stat().st_ctime_ns
+        return listing
+
+    def _look_around(self) -> bool:
+        """Take in what other processes have written, unless that was done just now. Says whether there was any."""
+        if (start := time.monotonic()) < self._next_look:
+            return False
+        listing, before = self._listing(), self._end
+        self._used = sum(size for size, _ in listing.values())
+        pause = (time.monotonic() - start) / _LOOKING_SHARE
+        for name in sorted(name for name in listing if name.endswith(".keys")):
+            try:
+                pack = self._packs[name] = self._packs.get(name) or Pack(self._folder / name)
+                if listing[name][0] > pack.keys_read:
+                    self._enter(pack, pack.new_records(), checked=False)
+            except (DamagedPack, FileNotFoundError):
+                packs.remove_pack(self._folder / name)
+            except PermissionError:
+                continue
+        self._next_look = time.monotonic() + pause
+        return self._end > before
+
+    def _enter(self, pack: Pack, records: Ints, checked: bool) -> None:
+        pictures = records[:, packs.PICTURE : packs.DATA_SUM].copy()
+        pictures[:, layout.ADDRESS] += pack.address
+        if not checked:
+            self._unchecked.update(zip(pictures[:, 0].tolist(), records[:, packs.DATA_SUM].tolist(), strict=True))
+        end = self._end + layout.ENTRY_WORDS * len(records)
+        if end > len(self._words):
+            grown = private_bytes(16 * end).view(np.int64)
+            grown[: self._end] = self._words[: self._end]
+            self._words = grown
+        identities = records[:, : packs.PICTURE].copy()
+        self._count(layout.STALE, kernels.arena.publish(self._words, self._end, identities, 0, pictures))
+        if not checked:
+            self._count(layout.FILES, len(records))
+        self._end = end
+
+    def find(self, identities: Ints, variant: int) -> Ints:
+        pictures = super().find(identities, variant)
+        if not pictures[:, layout.ADDRESS].all():
+            with self._lock:
+                found_more = self._look_around()
+            pictures = super().find(identities, variant) if found_more else pictures
+        for n, address in enumerate(pictures[:, layout.ADDRESS].tolist() if self._unchecked else ()):
+            if (expected := self._unchecked.get(address)) is None:
+                continue
+            if packs.checksum(self.bytes_of(pictures[n])) == expected:
+                self._unchecked.pop(address, None)
+            else:
+                packs.remove_pack(self._pack_of(address).keys)
+                pictures[n] = 0
+        return pictures
+
+    def _pack_of(self, address: int) -> Pack:
+        return next(pack for pack in list(self._packs.values()) if 0 <= address - pack.address < packs.PACK_BYTES)
+
+    def bytes_of(self, picture: Ints) -> Bytes:
+        return self._pack_of(int(picture[layout.ADDRESS])).bytes_of(picture)
+
+    def add(
+        self, identity: Ints, variant: int, picture: Ints, write: Callable[[Bytes], object], spare: int = 0
+    ) -> bool:
+        count = bytes_in(picture)
+        if count + packs.RECORD_BYTES + spare > self.room or count > packs.PACK_BYTES:
+            self._count(layout.REFUSALS, 1)
+            return False
+        write(data := np.empty(count, np.uint8))
+        with self._lock:
+            try:
+                writer = self._writer_for(count)
+                record = writer.append(identity, variant, picture, data)
+            except OSError as error:
+                if self._writable:
+                    _log.warning("feedline adds nothing more to %s: %s", self._folder, error)
+                self._writable = False
+                return False
+            self._used += count + packs.RECORD_BYTES
+            self._enter(writer.pack, record, checked=True)
+        picture[layout.ADDRESS] = writer.pack.address + record[0, packs.PICTURE + layout.ADDRESS]
+        return True
+
+    def _writer_for(self, count: int) -> PackWriter:
+        if not self._writable:
+            raise OSError("an earlier write failed")
+        if self._writer is None or self._writer.owner != os.getpid() or not self._writer.has_room(count):
+            self._writer = PackWriter(self._folder)
+            self._packs[self._writer.pack.keys.name] = self._writer.pack
+        disk = shutil.disk_usage(self._folder)
+        if disk.free - count < min(_DISK_LEFT_FREE, disk.total // 20):
+            raise OSError("the disk is nearly full")
+        return self._writer

@@ -1,0 +1,57 @@
+"""Steps that map each channel's levels through a curve."""
+
+import numpy as np
+
+from feedline.kernels import layout
+from feedline.kernels.jit import allocating, variable
+from feedline.kernels.layout import Bytes, Floats, Ints
+from feedline.kernels.memory import peek
+from feedline.kernels.store import LEVELS
+from feedline.kernels.view import counting, new_bytes
+
+f32 = np.float32
+
+
+@allocating
+def _fit_curve(plane: Bytes, kind: int, arithmetic: int, curve: Ints) -> None:
+    """Stretch or equalise. `curve` comes as the identity, which a flat plane keeps."""
+    counts = counting(variable(LEVELS))
+    for level in range(LEVELS):
+        counts[level] = 0
+    for i in range(len(plane)):
+        counts[plane[i]] += 1
+    low, high = LEVELS, 0
+    for level in range(LEVELS):
+        if counts[level]:
+            low, high = min(low, level), level
+    step, below = (len(plane) - counts[high]) // 255, 0
+    for level in range(LEVELS if high > low else 0):
+        if kind == layout.EQUALIZE:
+            curve[level] = (below + step // 2) // step if step else level
+            below += counts[level]
+        elif arithmetic == layout.PILLOW:
+            curve[level] = int(level * (255.0 / (high - low)) - low * (255.0 / (high - low)))
+        elif arithmetic == layout.UINT8_V1:
+            curve[level] = int(f32(level - low) * (f32(1) / f32(high - low) * f32(255)))
+        else:
+            curve[level] = int(f32(level - low) / (f32(high - low) * f32(1 / 255)))
+        curve[level] = min(max(curve[level], 0), 255)
+
+
+@allocating
+def retone(planes: Bytes, channels: int, op: Floats) -> Bytes:
+    """New planes after a TONE operation."""
+    kind, area, result = int(op[2]), len(planes) // channels, new_bytes(len(planes))
+    for c in range(channels):
+        plane, target = planes[c * area : (c + 1) * area], result[c * area :]
+        curve = counting(variable(LEVELS))
+        if kind == layout.AUTOCONTRAST or kind == layout.EQUALIZE:
+            _fit_curve(plane, kind, int(op[1]), curve)
+        for level in range(LEVELS):
+            if kind == layout.POSTERIZE:
+                curve[level] = level & -1 << 8 - int(op[3])
+            elif kind == layout.SOLARIZE and level >= op[3]:
+                curve[level] = 255 - level
+        for i in range(area):
+            target[i] = peek(curve, plane[i])
+    return result
