@@ -9,14 +9,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch.utils.data import *  # noqa: F403
 
+    from feedline.datasets.folder import ImageFolder as ImageFolder
+    from feedline.datasets.image_list import ImageList as ImageList
+    from feedline.datasets.splitting import folds as folds
+    from feedline.datasets.splitting import split as split
+    from feedline.datasets.table import TableDataset as TableDataset
+    from feedline.datasets.text import TextDataset as TextDataset
+    from feedline.doctor.statistics import statistics as statistics
     from feedline.images.lazy import open_image as open_image
     from feedline.loader.compiled import compile as compile
     from feedline.loader.dataloader import DataLoader as DataLoader
     from feedline.loader.padding import pad_collate as pad_collate
+    from feedline.sampling.balanced import BalancedSampler as BalancedSampler
+    from feedline.sampling.lengths import LengthBatchSampler as LengthBatchSampler
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "BalancedSampler": "feedline.sampling.balanced",
+    "ImageFolder": "feedline.datasets.folder",
+    "ImageList": "feedline.datasets.image_list",
+    "LengthBatchSampler": "feedline.sampling.lengths",
+    "TableDataset": "feedline.datasets.table",
+    "TextDataset": "feedline.datasets.text",
+    "folds": "feedline.datasets.splitting",
+    "split": "feedline.datasets.splitting",
+    "statistics": "feedline.doctor.statistics",
     "DataLoader": "feedline.loader.dataloader",
     "compile": "feedline.loader.compiled",
     "open_image": "feedline.images.lazy",

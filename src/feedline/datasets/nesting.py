@@ -1,6 +1,7 @@
 """Seeing through `Subset` and `ConcatDataset` to the datasets that hold the samples."""
 
 import os
+from array import array
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,10 +37,10 @@ def leaves(dataset: Any) -> list[Any]:
 
 
 def as_indices(indices: Any) -> Ints:
-    array = np.asarray(indices)
-    if array.ndim != 1 or array.dtype.kind not in "iu":
+    found = np.asarray(indices)
+    if found.ndim != 1 or found.dtype.kind not in "iu":
         raise TypeError("these are not whole-number indices")
-    return array.astype(np.int64, copy=False)
+    return found.astype(np.int64, copy=False)
 
 
 def within(indices: Ints, length: int) -> Ints:
@@ -56,7 +57,7 @@ def locate(dataset: Any, indices: Ints, places: Ints | None = None) -> Iterator[
     places = np.arange(len(indices)) if places is None else places
     if reads_like(dataset, Subset):
         chosen = dataset.indices
-        is_array = isinstance(chosen, np.ndarray | torch.Tensor)
+        is_array = isinstance(chosen, np.ndarray | torch.Tensor | array)
         inner = np.asarray(chosen)[indices] if is_array else [chosen[index] for index in indices.tolist()]
         yield from locate(dataset.dataset, as_indices(inner), places)
     elif reads_like(dataset, ConcatDataset):

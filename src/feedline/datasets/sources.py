@@ -12,7 +12,9 @@ import torch
 import torchvision
 from torchvision import datasets
 
+from feedline.datasets.folder import DECODING, load_upright
 from feedline.datasets.nesting import reads_like, within
+from feedline.datasets.paths import Samples
 from feedline.images.cache import Cache
 from feedline.images.decode import Decoding, FilePath
 from feedline.images.picture import Pictures, from_stack
@@ -71,6 +73,22 @@ class FolderSource(ImageSource):
 
     def contents(self) -> tuple[Any, ...]:
         return (self.dataset.samples,)
+
+
+class OwnFolderSource(FolderSource):
+    """feedline's `ImageFolder` and `ImageList`."""
+
+    decoding = DECODING
+
+    def paths(self, indices: Ints) -> list[FilePath]:
+        samples = self.dataset.samples
+        if isinstance(samples, Samples):
+            return [*samples.paths_at(within(indices, len(samples)))]
+        return super().paths(indices)
+
+    def targets(self, indices: Ints) -> list[Any]:
+        samples = self.dataset.samples
+        return samples.targets_at(indices) if isinstance(samples, Samples) else super().targets(indices)
 
 
 class ArraySource(ImageSource):
@@ -160,6 +178,8 @@ def is_torchvision_loader(loader: Any) -> bool:
 
 def source_of(dataset: Any) -> ImageSource | None:
     if reads_like(dataset, datasets.DatasetFolder):
+        if dataset.loader is load_upright:
+            return OwnFolderSource(dataset)
         return FolderSource(dataset) if is_torchvision_loader(dataset.loader) else None
     for stock, kind in _IN_MEMORY.items():
         if reads_like(dataset, stock) and (source := kind(dataset)).is_readable():

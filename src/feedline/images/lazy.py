@@ -146,8 +146,8 @@ def open_image(path: FilePath, mode: str | None = "RGB", upright: bool = True) -
         raise
 
 
-def load_like_torchvision(path: FilePath) -> Image.Image:
+def load_like_torchvision(path: FilePath, decoding: Decoding | None = None) -> Image.Image:
     """Stands in for torchvision's loader. Callers may count on it to raise, so only a file known to decode is lazy."""
-    image = FileImage(path, Decoding())
+    image = FileImage(path, decoding or Decoding())
     image._read_header(verified=True)
     return image

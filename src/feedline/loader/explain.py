@@ -11,6 +11,7 @@ from feedline.loader.stats import Stats
 from feedline.loader.work.base import Work
 from feedline.loader.work.python import StandInWork
 from feedline.loader.work.rows import RowWork
+from feedline.loader.work.sentences import SentenceWork
 from feedline.loader.work.stream import StreamWork
 from feedline.system.resources import usable_cores
 from feedline.system.sizes import format_size
@@ -47,7 +48,7 @@ def _plan(loader: "DataLoader[Any]", work: Work) -> str:
         return f"Python in {place}." if isinstance(work, StandInWork) else f"compiled steps and the rest in {place}."
     if isinstance(work, StandInWork):
         return "Python in the calling thread."
-    if isinstance(work, RowWork):
+    if isinstance(work, RowWork | SentenceWork):
         return f"one gather a batch, {f'on {threads}' if work.uses_threads else 'in the calling thread'}."
     if work.runs_python:
         return f"compiled steps on {threads}, then Python in the calling thread."

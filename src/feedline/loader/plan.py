@@ -4,10 +4,11 @@ import sys
 
 from torch.utils.data import IterableDataset
 
-from feedline.datasets.nesting import leaves
+from feedline.datasets.nesting import leaves, reads_like
 from feedline.loader.work.base import Request, Work
 from feedline.loader.work.python import PythonWork
 from feedline.loader.work.rows import RowWork, row_fields
+from feedline.loader.work.sentences import SentenceWork
 from feedline.loader.work.stream import StreamWork
 
 
@@ -18,7 +19,10 @@ def choose_work(request: Request) -> Work:
     fields = [row_fields(dataset) for dataset in datasets]
     if request.collates_by_default and fields[0] and fields.count(fields[0]) == len(fields):
         return RowWork(request, fields[0])
-    # Other datasets should not wait for torchvision and Numba to be imported.
+    # Other datasets should not wait for Arrow, torchvision and Numba to be imported.
+    text = sys.modules.get("feedline.datasets.text")
+    if text and request.collates_by_default and len(datasets) == 1 and reads_like(datasets[0], text.TextDataset):
+        return SentenceWork(request)
     vision = sys.modules.get("torchvision.datasets")
     if vision and all(isinstance(dataset, vision.VisionDataset) for dataset in datasets):
         from feedline.datasets.sources import source_of

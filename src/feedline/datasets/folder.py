@@ -1,0 +1,126 @@
+"""Images in a folder for each class, and what all of feedline's image datasets share."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from PIL import Image
+from torchvision.datasets import DatasetFolder, VisionDataset
+
+from feedline.datasets.classes import UNLABELLED, class_names, numbering
+from feedline.datasets.listing import EXTENSIONS, OUTSIDE_CLASSES, Lister
+from feedline.datasets.paths import Paths, Samples
+from feedline.images.decode import Decoding, FilePath, decode_with_pillow
+from feedline.system.context import current_fetch
+from feedline.system.errors import blame
+from feedline.system.wording import some
+
+DECODING = Decoding(upright=True, scales_depth=True)
+Transform = Callable[..., Any] | None
+
+
+def load_upright(path: FilePath) -> Image.Image:
+    """An upright RGB image. A bad file raises here; under feedline's loader, a good one comes from the cache."""
+    if current_fetch.get():
+        from feedline.images.lazy import load_like_torchvision
+
+        return load_like_torchvision(path, DECODING)
+    try:
+        return decode_with_pillow(path, DECODING)
+    except Exception as error:
+        blame(error, f"while reading {os.fsdecode(path)}", unless=os.fsdecode(path))
+        raise
+
+
+class ImageFiles(VisionDataset):
+    """Image files with targets, under the attribute names of torchvision's `ImageFolder`."""
+
+    __getitem__ = DatasetFolder.__getitem__
+    extensions = EXTENSIONS
+
+    def __init__(
+        self, root: str, samples: Samples, classes: list[str], transform: Transform, target_transform: Transform
+    ) -> None:
+        super().__init__(root, transform=transform, target_transform=target_transform)
+        self.samples: Any = samples  # Users may put a list of pairs in its place.
+        self.classes, self.class_to_idx = classes, numbering(classes)
+        self.loader = load_upright
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def imgs(self) -> Any:
+        return self.samples
+
+    @imgs.setter
+    def imgs(self, samples: Any) -> None:
+        self.samples = samples
+
+    @property
+    def targets(self) -> Any:
+        """What the samples' targets are, also after a change to either."""
+        return self.samples.targets if isinstance(self.samples, Samples) else [target for _, target in self.samples]
+
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        if len(targets) != len(self):
+            raise ValueError(f"{len(targets):,} targets do not fit {len(self):,} samples; set samples first")
+        if getattr(targets, "ndim", None) == 1 and "int" in str(targets.dtype):
+            targets = targets.tolist()
+        if isinstance(self.samples, Samples):
+            self.samples = copy.copy(self.samples)  # A copy of this dataset may have the same object.
+            self.samples.targets = targets
+        else:
+            self.samples = [(path, target) for (path, _), target in zip(self.samples, targets, strict=True)]
+
+    def extra_repr(self) -> str:
+        return f"Classes: {some(self.classes) or 'none'}"
+
+
+class ImageFolder(ImageFiles):
+    """Images in `root/<class>/`, at any depth, in torchvision's order. Without subfolders, all targets are -1.
+
+    Hidden and system files are neither classes nor samples. `left_out` maps each reason to the paths not listed.
+
+    Args:
+        classes: The class names in the order of their numbers, such as `train.classes` for a validation folder.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        transform: Transform = None,
+        target_transform: Transform = None,
+        *,
+        classes: Iterable[Any] | None = None,
+    ) -> None:
+        root = os.path.expanduser(root)
+        lister = Lister(root)
+        folders, loose = lister.entries()
+        names = folders if classes is None else class_names(classes)
+        numbers = numbering(names)
+        paths = Paths(lister.prefix)
+        targets: list[int] = []
+        for name in folders:
+            for folder, images in lister.walk(name):
+                if images and name not in numbers:
+                    raise ValueError(
+                        f"{root} has images in {name!r}, which is not one of the classes {some(names)}. "
+                        "Rename the folder, or add its name to classes="
+                    )
+                paths.extend(images, folder)
+                targets += [numbers[name]] * len(images) if images else []
+        if targets:
+            lister.leave_out(OUTSIDE_CLASSES, loose)
+        elif loose:
+            paths.extend(loose)
+            targets, names = [UNLABELLED] * len(loose), [] if classes is None else names
+        else:
+            others = [path for paths in lister.left_out.values() for path in paths[:3]]
+            raise FileNotFoundError(
+                f"{root} has no images ({', '.join(EXTENSIONS)})" + (f"; it has {some(others)}" if others else "")
+            )
+        super().__init__(root, Samples(paths, targets), names, transform, target_transform)
+        self.left_out = lister.left_out

@@ -1,0 +1,103 @@
+"""Telling a sheet's titles and header from its rows."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from feedline.datasets.delimited import too_many_cells
+from feedline.datasets.numbers import MISSING, NUMBER_LIKE
+from feedline.datasets.sheets import Column, Sheet, as_mask, is_empty, plain_name
+
+_MOST_TITLES = 30
+_ROW_NUMBERS = re.compile(r"(unnamed:_0|index|idx|no\.?|#|序号)?")
+Row = Sequence[str]
+
+
+def with_header(
+    sheet: Sheet,
+    header: bool | None = None,
+    expected: Iterable[Column | None] = (),
+    is_data: Callable[[Row], bool] | None = None,
+) -> Sheet:
+    """The sheet with named columns, and only its data. Without a header, columns are named "0", "1" and so on.
+
+    Args:
+        expected: Columns that the user named, which mark the header.
+        is_data: Recognises rows that cannot be a title or header.
+    """
+    if sheet.names is not None:
+        return sheet
+    head = sheet.head()
+    first = next((n for n, row in enumerate(head[:_MOST_TITLES]) if is_data and is_data(row)), _MOST_TITLES)
+    wanted = {plain_name(name) for name in expected if isinstance(name, str)}
+    named = [
+        len(wanted.intersection(map(plain_name, row))) * (not _is_title(head, n)) for n, row in enumerate(head[:first])
+    ]
+    if header is not False and any(named):
+        top, header = named.index(max(named)), True
+    else:
+        top = next((n for n in range(min(first, len(head))) if not _is_title(head, n)), min(first, len(head) - 1))
+        if top + 1 < min(first, len(head)) and _is_header(head[top + 1 :], proven=True) and head[top][-1] != "":
+            top += not _is_header(head[top : top + 1] + head[top + 2 :], proven=True) or first < _MOST_TITLES
+        header = (top < first and _is_header(head[top:])) if header is None else header
+    if not header:
+        return _without_unused_columns(replace(sheet.take(slice(top, None)), names=[""] * len(head[0])), numbered=True)
+    names = [head[top][0].removeprefix("# "), *head[top][1:]]
+    body = replace(sheet.take(slice(top + 1, None)), names=names)
+    if not len(body):
+        raise ValueError(f"{sheet.title} has a header and no rows. If that row is data, pass header=False")
+    return _without_unused_columns(_without_repeats(body, head[top]), numbered=False)
+
+
+def _is_title(head: Sequence[Row], n: int) -> bool:
+    """Whether a row fills far fewer cells than those below it, and all at its start."""
+    filled = [place for place, cell in enumerate(head[n]) if cell]
+    below = head[n + 1 :] or head
+    used = [place for place in range(len(head[n])) if sum(bool(row[place]) for row in below) > len(below) / 2]
+    is_short = len(used) > 1 and len(filled) <= max(len(used) // 2, 1) and filled[-1] <= used[len(used) // 2 - 1]
+    if head[n][0].startswith("#") and len(filled) != len(used):
+        return True
+    return is_short and not NUMBER_LIKE.fullmatch(head[n][filled[0]])
+
+
+def _is_header(rows: Sequence[Row], proven: bool = False) -> bool:
+    """Whether the first row names the others. It is `proven` by a word above a column of numbers."""
+    has_number = word_above_numbers = False
+    for top, *below in zip(*rows, strict=True):
+        if top.lower() in MISSING:
+            continue
+        below = [cell for cell in below if cell.lower() not in MISSING]
+        if NUMBER_LIKE.fullmatch(top):
+            has_number = True
+        elif sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in below) > len(below) / 2:
+            word_above_numbers = True
+        elif below.count(top) > sum(row == rows[0] for row in rows[1:]):
+            return False
+    return word_above_numbers or not (has_number or proven)
+
+
+def _without_repeats(sheet: Sheet, header: Row) -> Sheet:
+    """Files that were joined have their header more than once."""
+    repeats = np.ones(len(sheet), bool)
+    for name, column in zip(header, sheet.columns, strict=True):
+        if not (repeats := repeats & as_mask(pc.equal(column, name))).any():
+            break
+    return sheet.take(~repeats)
+
+
+def _without_unused_columns(sheet: Sheet, numbered: bool) -> Sheet:
+    assert sheet.names is not None
+    empties = {n: is_empty(sheet.columns[n]) for n, name in enumerate(sheet.names) if not name}
+    kept = [n for n, name in enumerate(sheet.names) if name or not empties[n].all()]
+    if (last := kept[-1]) in empties and sheet.delimiter and (not numbered or empties[last].mean() > 0.9):
+        raise ValueError(too_many_cells(sheet.title, int(sheet.rows[empties[last].argmin()])))
+    names = [str(place) if numbered else sheet.names[n] for place, n in enumerate(kept)]
+    return replace(sheet, columns=[sheet.columns[n] for n in kept], names=names)
+
+
+def numbers_the_rows(sheet: Sheet, place: int) -> bool:
+    """Whether a column is the index that pandas or a spreadsheet user wrote beside the data."""
+    return bool(_ROW_NUMBERS.fullmatch(plain_name(sheet.name(place))))

@@ -1,0 +1,136 @@
+"""Numbers as people write them."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.datasets.delimited import TEXT
+from feedline.datasets.sheets import Sheet, as_mask, distinct
+from feedline.system.wording import check_choice
+
+NOT_AVAILABLE = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
+MISSING = (*NOT_AVAILABLE, "none", "?", "-", "--", "\u2013", "\u2014", ".")  # in a column of numbers
+
+_GAPS, _CURRENCY, _MINUS = "[ '\u2019\xa0\u202f]", "[$€£¥￥]", "\u2212"
+_LIKE = rf"\(?[-+{_MINUS}]?(?:{_CURRENCY} ?-?)?[.,]?[0-9](?:[0-9.,]|{_GAPS}[0-9]{{3}})*(?:[eE][-+]?[0-9]+)?{_GAPS}?(?:%|{_CURRENCY})?\)?"
+NUMBER_LIKE = re.compile(_LIKE)
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+class StrayText(ValueError):
+    """A cell that is not a number, in a column of numbers. `row` counts as a spreadsheet does."""
+
+    def __init__(self, message: str, column: str = "", row: int = 0, value: str = "") -> None:
+        super().__init__(message)
+        self.column, self.row, self.value = column, row, value
+
+
+def _matches(values: pa.Array, pattern: str) -> Any:
+    return as_mask(pc.match_substring_regex(values, f"^(?:{pattern})$"))
+
+
+def is_among(values: pa.Array, words: tuple[str, ...]) -> Any:
+    return as_mask(pc.is_in(pc.ascii_lower(values), pa.array(words, TEXT)))
+
+
+def _written_with(mark: str) -> str:
+    point, comma = re.escape(mark), re.escape(_OTHER_MARK[mark])
+    whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:{comma}[0-9]{{3}})+"
+    return rf"[-+]?(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+def _bare(values: pa.Array) -> pa.Array:
+    """Without gaps, currency or percent signs, and with a plain minus."""
+    values = pc.replace_substring_regex(values, r"^\((.*)\)$", r"-\1")
+    return pc.replace_substring(pc.replace_substring_regex(values, f"{_GAPS}|{_CURRENCY}|%$", ""), _MINUS, "-")
+
+
+def _marks_shown(values: pa.Array) -> set[str]:
+    """The decimal marks without which some of these could not be read."""
+    point, comma = (_matches(values, _written_with(mark)) for mark in ".,")
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+
+def share_of_numbers(column: pa.Array) -> float:
+    """How many of the cells that are not missing are numbers; 1 if all are missing."""
+    if _plain_numbers(column) is not None:
+        return 1.0
+    values, codes = distinct(column)
+    present = np.bincount(codes, minlength=len(values)) * ~is_among(values, MISSING)
+    bare = _bare(values)
+    readable = _matches(values, _LIKE) & _matches(bare, f"{_written_with('.')}|{_written_with(',')}")
+    return float(present[readable].sum() / present.sum()) if present.any() else 1.0
+
+
+def _plain_numbers(column: pa.Array) -> Any:
+    """The column's numbers, if Arrow reads them all as they stand."""
+    try:
+        for cells in (column[:100], column):  # A cast that fails is slow, so a few cells go first.
+            blanked = pc.if_else(pc.is_in(cells, pa.array(["", "NA"], TEXT)), pa.scalar(None, TEXT), cells)
+            numbers = blanked.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    return numbers
+
+
+class NumberReader:
+    """Reads a sheet's columns. Where one does not show its decimal mark, as with 1,250, the others decide."""
+
+    def __init__(self, sheet: Sheet, decimal: str | None = None) -> None:
+        check_choice("decimal", decimal, None, ".", ",")
+        self._sheet, self._decimal = sheet, decimal
+        self._sheet_marks: set[str] | None = None
+
+    def read(self, place: int, advice: str = "") -> Any:
+        """A column as float64, with NaN for what is missing."""
+        column = self._sheet.columns[place]
+        numbers = _plain_numbers(column) if self._decimal != "," else None
+        if numbers is None or (self._decimal is None and self._may_be_thousands(column)):
+            numbers = self._read_written(place, advice)
+        if (huge := np.abs(numbers) > np.finfo(np.float32).max).any():
+            raise self._stray(place, int(huge.argmax()), advice)
+        return numbers
+
+    def _may_be_thousands(self, column: pa.Array) -> bool:
+        """Whether 1.250 could mean 1250: only in a text file, and only if no value such as 1.25 rules it out."""
+        if self._sheet.delimiter is None or not pc.any(pc.match_substring(column, ".")).as_py():
+            return False
+        return "." not in _marks_shown(column[:100]) and "." not in _marks_shown(column)
+
+    def _read_written(self, place: int, advice: str) -> Any:
+        written, codes = distinct(self._sheet.columns[place])
+        missing, values = is_among(written, MISSING), _bare(written)
+        mark = self._decimal or self._decimal_mark(place, values, codes)
+        readable = _matches(written, _LIKE) & _matches(values, _written_with(mark))
+        if not (readable | missing).all():
+            raise self._stray(place, int((~readable & ~missing)[codes].argmax()), advice)
+        values = pc.replace_substring(pc.replace_substring(values, _OTHER_MARK[mark], ""), mark, ".")
+        numbers = pc.if_else(readable, values, pa.scalar("nan", TEXT)).cast(pa.float64()).to_numpy()
+        return np.where(as_mask(pc.ends_with(written, "%")), numbers / 100, numbers)[codes]
+
+    def _decimal_mark(self, place: int, values: pa.Array, codes: Any) -> str:
+        point, comma = (_matches(values, _written_with(mark)) for mark in ".,")
+        if (point != comma).any():
+            return "." if point[codes].sum() >= comma[codes].sum() else ","
+        doubtful = point & _matches(values, ".*[.,].*")
+        if not doubtful.any():
+            return "."
+        if self._sheet_marks is None:
+            self._sheet_marks = set().union(*(_marks_shown(_bare(pc.unique(c))) for c in self._sheet.columns))
+        if len(self._sheet_marks) == 1:
+            return next(iter(self._sheet_marks))
+        if self._sheet.delimiter != ";" and not self._sheet_marks and not _matches(values, ".*,.*")[doubtful].any():
+            return "."
+        row = int(doubtful[codes].argmax())
+        raise ValueError(
+            f"{self._sheet.where(row)}: {self._sheet.columns[place][row].as_py()!r} in column "
+            f"{self._sheet.name(place)!r} could have decimals or thousands. Pass decimal='.' or decimal=','"
+        )
+
+    def _stray(self, place: int, row: int, advice: str) -> StrayText:
+        name, value = self._sheet.name(place), self._sheet.columns[place][row].as_py()
+        message = f"{self._sheet.where(row)}: {value!r} is not a usable number, but column {name!r} holds numbers."
+        return StrayText(f"{message} Correct the cell{advice}", name, int(self._sheet.rows[row]), value)

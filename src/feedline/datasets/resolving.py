@@ -1,0 +1,151 @@
+"""From the names in a label file to the files on disk."""
+
+import difflib
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.datasets.delimited import TEXT
+from feedline.datasets.listing import EXTENSIONS, Lister, is_image_name
+from feedline.datasets.paths import Paths
+from feedline.datasets.sheets import as_mask, distinct
+
+_ABSOLUTE = r"^(?:/|[A-Za-z]:/)"
+_WORTH_A_LISTING = 8  # names in one folder
+_NAMES_SEARCHED, _NAMES_TRIED, _NAMES_AT_ONCE = 200_000, 20, 1 << 16
+
+
+@dataclass(frozen=True)
+class Resolved:
+    prefix: str
+    names: pa.Array  # as on disk, after the prefix
+    found: Any
+    absolute: Any  # whether each was written as an absolute path
+
+    def paths(self, chosen: Any) -> Paths:
+        paths = Paths(self.prefix)
+        for start in range(0, len(chosen), _NAMES_AT_ONCE):
+            names = self.names[start : start + _NAMES_AT_ONCE].filter(chosen[start : start + _NAMES_AT_ONCE])
+            ended = pc.binary_join_element_wise(names, pa.scalar("", TEXT), pa.scalar("\0", TEXT))
+            if size := pc.sum(pc.binary_length(ended)).as_py():
+                paths.extend_encoded(memoryview(ended.buffers()[2])[:size])
+        return paths
+
+
+def resolve(names: pa.Array, root: str) -> Resolved:
+    """Look each name up below `root`. One listing answers for a whole folder, which is far faster than asking by name."""
+    names = pc.replace_substring(names, "\\", "/")
+    prefix = os.path.join(root, "")
+    absolute = as_mask(pc.match_substring_regex(names, _ABSOLUTE))
+    if absolute.any():
+        if cut := _foreign_start(names.filter(absolute), prefix):
+            names = pc.if_else(absolute, pc.utf8_slice_codeunits(names, len(cut)), names)
+        else:
+            joined = pc.binary_join_element_wise(pa.scalar(prefix, TEXT), names, pa.scalar("", TEXT))
+            names, prefix = pc.if_else(absolute, names, joined), ""
+
+    found = np.ones(len(names), bool)
+    respelled: list[tuple[Any, pa.Array]] = []
+    for folder, rows, wanted in _by_folder(names):
+        if (actual := _look_up(prefix + folder, wanted)) is not wanted:
+            found[rows] = [name is not None for name in actual]
+            spellings = [folder + (name or given) for name, given in zip(actual, wanted, strict=True)]
+            respelled.append((rows, pa.array(spellings, TEXT)))
+    if respelled:
+        places, changed = np.arange(len(names)), np.concatenate([rows for rows, _ in respelled])
+        places[changed] = len(names) + np.arange(len(changed))
+        names = pa.concat_arrays([names, *(spellings for _, spellings in respelled)]).take(places)
+    return Resolved(prefix, names, found, absolute)
+
+
+def _by_folder(names: pa.Array) -> Iterator[tuple[str, Any, list[str]]]:
+    """Each folder with its closing slash, the rows that are in it, and their last names."""
+    # With a slash put in front, every name splits in two.
+    marked = pc.binary_join_element_wise(pa.scalar("", TEXT), names, pa.scalar("/", TEXT))
+    halves = pc.split_pattern(marked, "/", max_splits=1, reverse=True).flatten()
+    folders, codes = distinct(halves.take(np.arange(0, len(halves), 2)))
+    order = pc.array_sort_indices(pa.array(codes)).to_numpy().astype(np.int64)
+    last_names = halves.take(2 * order + 1)
+    ends = np.bincount(codes).cumsum().tolist()
+    for folder, start, end in zip(folders.to_pylist(), [0, *ends], ends, strict=False):
+        yield (folder + "/")[1:], order[start:end], last_names[start:end].to_numpy(zero_copy_only=False).tolist()
+
+
+def _look_up(folder: str, wanted: list[str]) -> Sequence[str | None]:
+    """What each name is called on disk. `wanted` itself if all are there as written."""
+    if len(wanted) < _WORTH_A_LISTING and all(os.path.isfile(folder + name) for name in wanted):
+        return wanted
+    try:
+        listed = set(os.listdir(folder or "."))
+    except (FileNotFoundError, NotADirectoryError):
+        return [None] * len(wanted)
+    if listed.issuperset(wanted):
+        return wanted
+    # A list may leave out extensions, or come from a system that ignores case or composes accents otherwise.
+    alike: dict[str, list[str]] = {}
+    for name in filter(is_image_name, listed):
+        for spelling in (key := _fold(name), key.rpartition(".")[0]):
+            alike.setdefault(spelling, []).append(name)
+    return [name if name in listed else _only(alike.get(_fold(name)), folder, name) for name in wanted]
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _only(names: list[str] | None, folder: str, wanted: str) -> str | None:
+    if names and len(names) > 1:
+        exact = [name for name in names if name.rpartition(".")[0] == wanted]
+        if len(names := exact or names) > 1:
+            raise ValueError(f"{folder + wanted!r} could be any of {sorted(names)}. Write the whole name in the list")
+    return names[0] if names else None
+
+
+def exists(name: str, root: str) -> bool:
+    path = os.path.join(root, name.replace("\\", "/"))
+    return any(os.path.isfile(path + end) for ending in ("", *EXTENSIONS) for end in {ending, ending.upper()})
+
+
+def _foreign_start(names: pa.Array, prefix: str) -> str:
+    """The start that absolute paths from another machine share, and that `prefix` stands for on this one."""
+    tried = names[:: max(len(names) // _NAMES_TRIED, 1)].to_pylist()
+    if any(exists(name, "") for name in tried):
+        return ""
+    shared = os.path.commonprefix(list(pc.min_max(names).as_py().values()))
+    for slash in re.finditer("/", shared):
+        if any(exists(name[slash.end() :], prefix) for name in tried):
+            return shared[: slash.end()]
+    return ""
+
+
+def nearest(path: str, root: str) -> str | None:
+    """The image whose path is most like a missing one's: of the same name anywhere below `root`, or in its folder."""
+    folder, name = os.path.split(path)
+    top = root if os.path.isdir(root or ".") else os.path.dirname(root)
+    neighbours, others = _images(folder, deep=False), _images(top, deep=True)
+    stem = _fold(os.path.splitext(name)[0])
+    namesakes = [
+        other for other in (*neighbours, *others) if _fold(os.path.splitext(os.path.basename(other))[0]) == stem
+    ]
+    candidates = sorted(namesakes or neighbours or others, key=lambda other: -len(os.path.commonprefix([other, path])))
+    return next(iter(difflib.get_close_matches(path, candidates[:1000], 1, 0)), None)
+
+
+def _images(top: str, deep: bool) -> list[str]:
+    lister, found = Lister(top), list[str]()
+    try:
+        for folder, images in itertools.islice(lister.walk(), 5000 if deep else 1):
+            found += [lister.prefix + folder + name for name in images[:_NAMES_SEARCHED]]
+            if len(found) > _NAMES_SEARCHED:
+                break
+    except OSError:
+        pass  # This is only for a hint.
+    return found

@@ -1,0 +1,209 @@
+"""Rows of a table as float tensors."""
+
+import copy
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch.utils.data import TensorDataset
+
+from feedline.datasets.classes import numbering
+from feedline.datasets.headers import numbers_the_rows, with_header
+from feedline.datasets.numbers import NOT_AVAILABLE, NumberReader, share_of_numbers
+from feedline.datasets.schema import Categorical, Categories, Numeric, Schema
+from feedline.datasets.sheets import Column, Sheet, distinct, plain_name, read_sheet
+from feedline.datasets.targets import Label, TargetReader, Task
+from feedline.kernels.layout import Ints
+from feedline.system.wording import some
+
+Columns = Column | Sequence[Column]
+_DATE = r"^(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d{4}-\d\d$|\d\d?[- ][A-Z][a-z]+[- ]\d{2,4})"
+_FEW_CATEGORIES = 30
+_TRUTHS = {"true": "True", "false": "False"}
+
+
+class TableDataset(TensorDataset):
+    """`(features, target)` for each row of a CSV, Excel or Parquet file, a data frame or a list.
+
+    Numbers are standardised, with the median where one is missing, and text is one-hot. All that is learnt from the
+    rows is in `schema`; `split` learns it again from the training part alone.
+
+    Args:
+        target: The column to predict, or a list of them. Without one, every target is -1.
+        features, drop: The columns to use, or those not to. By default, all but dates, ids and free text.
+        categorical: Columns to take as categories, whatever they hold.
+        schema: `train.schema` or its saved file, to encode this table as that one was.
+        one_hot: `False` gives each category its number from 1 instead, for an embedding. 0 is an unknown one.
+        window: A sample is this many consecutive rows, and its target is `horizon` rows after the last of them.
+        task: `"classification"` or `"regression"`. By default, text and a few small whole numbers are classes.
+        missing: `"skip"` leaves out rows that have no target.
+        encoding, delimiter, decimal, header, sheet: How to read the file, where it should not be worked out.
+    """
+
+    def __init__(
+        self,
+        file: Any,
+        target: Label = None,
+        *,
+        features: Columns | None = None,
+        drop: Columns = (),
+        categorical: Columns = (),
+        schema: Schema | str | os.PathLike[str] | None = None,
+        standardize: bool = True,
+        one_hot: bool = True,
+        window: int | None = None,
+        horizon: int = 1,
+        classes: Iterable[Any] | None = None,
+        task: Task | None = None,
+        missing: Literal["raise", "skip"] = "raise",
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        header: bool | None = None,
+        sheet: str | int | None = None,
+    ) -> None:
+        if schema is not None and not isinstance(schema, Schema):
+            schema = Schema.load(schema)
+        table = read_sheet(file, encoding=encoding, delimiter=delimiter, sheet=sheet, spaces=True)
+        known = [column.name for column in schema.columns] if schema else _listed(features)
+        table = with_header(table, header, [name for name in (*_listed(target), *known) if not str(name).isdecimal()])
+        if schema:
+            if target is None and all(table.find(name) is not None for name in _listed(schema.target)):
+                target = schema.target
+            classes, task = schema.classes or None, schema.task
+        places = [table.place(column) for column in _listed(target)]
+        forecasts = window is not None and horizon > 0
+        if (
+            forecasts
+            and task is None
+            and classes is None
+            and all(share_of_numbers(table.columns[n]) > 0.5 for n in places)
+        ):
+            task = "regression"
+        is_single = isinstance(target, str | int)
+        reader = TargetReader(table, classes, task, None, missing, decimal, in_table=True)
+        targets = reader.read(places[0] if is_single else places)
+        _check_window(table, window, horizon, targets.kept)
+
+        self.sheet = table = table.take(targets.kept)  # the file's cells
+        self.window, self.horizon, self.task = window, horizon, targets.task
+        self.classes, self.class_to_idx = targets.classes, numbering(targets.classes)
+        self.left_out: dict[str, str] = {}  # columns that are no features, with the reason
+        self._targets = targets.values.astype(np.float32) if targets.task == "multilabel" else targets.values
+        self._standardize, self._learns = standardize, schema is None
+        if schema:
+            kinds = {column.name: (table.place(column.name), isinstance(column, Numeric)) for column in schema.columns}
+        else:
+            kinds = self._choose(features, drop, categorical, [] if forecasts else places)
+            names = [table.name(place) for place in places]
+            schema = Schema([], one_hot, names[0] if is_single else names or None, targets.task, targets.classes)
+        numbers = NumberReader(table, decimal)
+        self._values = {
+            name: numbers.read(place, ", or name the column in categorical= or drop=")
+            if is_numeric
+            else _categories(table, place)
+            for name, (place, is_numeric) in kinds.items()
+        }
+        self.schema = schema
+        self._encode(slice(None))
+
+    def _choose(
+        self, features: Columns | None, drop: Columns, categorical: Columns, targets: list[int]
+    ) -> dict[str, tuple[int, bool]]:
+        """Each feature's place in the sheet, and whether it is numeric."""
+        table = self.sheet
+        dropped, forced = ({table.place(column) for column in _listed(given)} for given in (drop, categorical))
+        places = range(len(table.columns)) if features is None else [table.place(n) for n in _listed(features)]
+        if features is not None and (leaked := [table.name(n) for n in places if n in targets]):
+            raise ValueError(f"{some(leaked)} cannot be both a feature and the target")
+        kinds = {}
+        for place in (n for n in places if n not in dropped and n not in targets):
+            is_numeric = place not in forced and share_of_numbers(table.columns[place]) > 0.5
+            if features is None and place not in forced and (reason := _why_no_feature(table, place, is_numeric)):
+                self.left_out[table.name(place)] = reason
+            elif table.name(place) in kinds:
+                raise ValueError(f"{table.title} has two columns called {table.name(place)!r}; rename or drop one")
+            else:
+                kinds[table.name(place)] = place, is_numeric
+        reasons = ", ".join(f"{name!r} ({reason})" for name, reason in self.left_out.items())
+        if not kinds:
+            raise ValueError(f"{table.title} has no column to use as a feature" + (reasons and f", only {reasons}"))
+        if reasons:
+            warnings.warn(f"TableDataset leaves out {reasons}. To choose, pass features= or drop=", stacklevel=3)
+        return kinds
+
+    def _encode(self, training_rows: Any) -> None:
+        if self._learns:
+            columns = [
+                Categorical.learn(name, values, training_rows)
+                if isinstance(values, Categories)
+                else Numeric.learn(name, values[training_rows], self._standardize)
+                for name, values in self._values.items()
+            ]
+            self.schema = replace(self.schema, columns=columns)
+        features, targets = torch.from_numpy(self.schema.encode(self._values)), torch.from_numpy(self._targets)
+        if self.window is not None:
+            targets = targets[self.window - 1 + self.horizon :]
+            features = features.unfold(0, self.window, 1).transpose(1, 2)[: len(targets)]
+        self.tensors = features, targets
+
+    def learnt_from(self, samples: Ints) -> Self:
+        """A copy whose schema comes from these samples alone, unless one was given."""
+        twin = copy.copy(self)
+        if self._learns:
+            begun = np.bincount(samples, minlength=len(self.sheet)).cumsum()
+            ended = np.concatenate([np.zeros(self.window or 1, np.int64), begun])[: len(begun)]
+            twin._encode(begun > ended)
+        return twin
+
+    @property
+    def targets(self) -> torch.Tensor:
+        return self.tensors[1]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.schema.feature_names
+
+    def __repr__(self) -> str:
+        shape = " x ".join(map(str, self.tensors[0].shape[1:]))
+        return f"TableDataset({len(self):,} samples of {shape} features, {self.task or 'no target'})"
+
+
+def _listed(columns: Columns | None) -> list[Column]:
+    return [] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+
+
+def _check_window(table: Sheet, window: int | None, horizon: int, kept: Any) -> None:
+    if window is None:
+        return
+    if window < 1 or horizon < 0:
+        raise ValueError(f"window must be at least 1 and horizon at least 0, not {window} and {horizon}")
+    if len(table) < window + horizon:
+        raise ValueError(
+            f"{table.title} has {len(table):,} rows, and one window with its target needs {window + horizon:,}"
+        )
+    if not kept.all():
+        raise ValueError(f"{table.where(int(kept.argmin()))} has no target, and windows cannot skip a row: fill it in")
+
+
+def _why_no_feature(table: Sheet, place: int, is_numeric: bool) -> str | None:
+    column = table.columns[place]
+    if numbers_the_rows(table, place) or plain_name(table.name(place)) == "id":
+        return "an id" if len(pc.unique(column)) == len(column) or not table.name(place) else None
+    if is_numeric:
+        return None
+    values = pc.unique(column)
+    if pc.sum(pc.match_substring_regex(values, _DATE)).as_py() > len(values) / 2:
+        return "dates"
+    return "text that seldom repeats" if len(values) > max(len(column) / 2, _FEW_CATEGORIES) else None
+
+
+def _categories(table: Sheet, place: int) -> Categories:
+    values, codes = distinct(table.columns[place])
+    names = ["" if name.lower() in NOT_AVAILABLE else _TRUTHS.get(name.lower(), name) for name in values.to_pylist()]
+    return Categories(names, codes)

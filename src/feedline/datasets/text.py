@@ -1,0 +1,171 @@
+"""Sentences as token ids."""
+
+import copy
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow.compute as pc
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import Dataset, default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from feedline.datasets.classes import numbering
+from feedline.datasets.delimited import HEAD
+from feedline.datasets.headers import with_header
+from feedline.datasets.numbers import share_of_numbers
+from feedline.datasets.sheets import Column, Sheet, plain_name, read_sheet
+from feedline.datasets.targets import Label, TargetReader, Task, label_columns
+from feedline.datasets.tokens import Vocabulary, pad_id_of, tokenize, tokenize_all
+from feedline.kernels.layout import Ints
+from feedline.system.wording import some
+
+_USUAL_NAMES = {"text", "sentence", "review", "content", "comment", "文本", "评论"}
+_SENTENCES_AT_ONCE = 1 << 10
+
+
+class Sentence(tuple[torch.Tensor, Any]):
+    """`(ids, target)`, of a type that torch's default collation knows to pad."""
+
+    pad_id = 0
+
+
+def _collate_sentences(batch: Sequence[Sentence], *, collate_fn_map: Any = None) -> list[Any]:
+    ids, targets = zip(*batch, strict=True)
+    return [pad_sequence(list(ids), batch_first=True, padding_value=batch[0].pad_id), default_collate(list(targets))]
+
+
+default_collate_fn_map[Sentence] = _collate_sentences  # torch's documented way to teach it a type of one's own
+
+
+class TextDataset(Dataset[Sentence]):
+    """`(token ids, target)` for each row of a text, CSV, Excel or Parquet file, a data frame or a list.
+
+    Under torch's loader and feedline's alike, each batch is padded with `pad_id` to its longest sentence.
+
+    Args:
+        text, label: A column's name or position. Labels are read as by `ImageList`.
+        tokenizer: A function from a sentence to tokens or to ids, or a Hugging Face tokenizer. By default, lower-case
+            words, with each Chinese character and punctuation mark on its own.
+        vocabulary: `train.vocabulary` or its saved file. By default it is learnt from the rows, and `split` learns it
+            again from the training part alone. A tokenizer that gives ids needs none.
+        min_count, max_vocabulary: Rarer tokens, and those beyond this many, become the unknown token.
+        max_length: Longer sentences are cut to this many tokens.
+        missing: `"skip"` leaves out rows that have no label.
+        encoding, delimiter, decimal, header, sheet: How to read the file, where it should not be worked out.
+    """
+
+    def __init__(
+        self,
+        file: Any,
+        text: Column | None = None,
+        label: Label = None,
+        tokenizer: Any = None,
+        *,
+        vocabulary: Vocabulary | str | os.PathLike[str] | None = None,
+        min_count: int = 1,
+        max_vocabulary: int | None = None,
+        max_length: int | None = None,
+        pad_id: int | None = None,
+        classes: Iterable[Any] | None = None,
+        separator: str | None = None,
+        task: Task | None = None,
+        missing: Literal["raise", "skip"] = "raise",
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        header: bool | None = None,
+        sheet: str | int | None = None,
+    ) -> None:
+        for name, value in (("min_count", min_count), ("max_vocabulary", max_vocabulary), ("max_length", max_length)):
+            if value is not None and value < 1:
+                raise ValueError(f"{name} must be at least 1, not {value}")
+        table = read_sheet(file, encoding=encoding, delimiter=delimiter, sheet=sheet)
+        table = with_header(
+            table,
+            header,
+            (text, label, *_USUAL_NAMES) if isinstance(label, str | int) else (text, *_USUAL_NAMES),
+            _is_prose,
+        )
+        place = _text_column(table) if text is None else table.place(text)
+        reader = TargetReader(table, classes, task, separator, missing, decimal)
+        targets = reader.read(label_columns(table, label, place))
+        self.sheet = table.take(targets.kept)  # the file's cells, a row for each sample
+        self.text_column, self.task = place, targets.task
+        self.classes, self.class_to_idx = targets.classes, numbering(targets.classes)
+        self.targets = targets.values.astype(np.float32) if targets.task == "multilabel" else targets.values
+
+        column = self.sheet.columns[place]
+        chunks = (column[n : n + _SENTENCES_AT_ONCE].to_pylist() for n in range(0, len(column), _SENTENCES_AT_ONCE))
+        self.tokenizer = tokenize if tokenizer is None else tokenizer
+        self._tokens = tokenize_all(chunks, self.tokenizer, max_length)
+        self.lengths = self._tokens.lengths
+        self._starts = self.lengths.cumsum() - self.lengths
+        self.pad_id = pad_id_of(tokenizer) if pad_id is None else pad_id
+        if vocabulary is not None and self._tokens.words is None:
+            raise ValueError("this tokenizer gives ids of its own, so vocabulary= has no use")
+        self.vocabulary = Vocabulary.load(vocabulary) if isinstance(vocabulary, str | os.PathLike) else vocabulary
+        self._limits = (min_count, max_vocabulary) if vocabulary is None else None
+        self._encode(slice(None))
+
+    def _encode(self, training_tokens: Any) -> None:
+        codes, words = self._tokens.codes, self._tokens.words
+        if words is None:
+            self._ids = codes
+            return
+        if self._limits:
+            counts = np.bincount(codes[training_tokens], minlength=len(words))
+            self.vocabulary = Vocabulary.learn(words, counts, *self._limits)
+        assert self.vocabulary is not None
+        self._ids = np.array(self.vocabulary.encode(words), np.int32)[codes]
+
+    def learnt_from(self, samples: Ints) -> Self:
+        """A copy whose vocabulary comes from these samples alone, unless one was given."""
+        twin = copy.copy(self)
+        twin._encode(np.repeat(np.bincount(samples, minlength=len(self)) > 0, self.lengths))
+        return twin
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, index: int) -> Sentence:
+        start, target = self._starts[index], self.targets[index]
+        ids = torch.from_numpy(self._ids[start : start + self.lengths[index]].astype(np.int64))
+        sample = Sentence((ids, int(target) if isinstance(target, np.integer) else torch.tensor(target)))
+        if self.pad_id:
+            sample.pad_id = self.pad_id
+        return sample
+
+    def batch(self, indices: Ints) -> list[torch.Tensor]:
+        """What collating these samples gives, in one gather."""
+        lengths = self.lengths[indices]
+        steps = np.arange(lengths.max())
+        ids = self._ids.take(self._starts[indices][:, None] + steps, mode="clip").astype(np.int64, copy=False)
+        np.putmask(ids, steps >= lengths[:, None], self.pad_id)
+        return [torch.from_numpy(ids), torch.from_numpy(self.targets[indices])]
+
+    def sentence(self, index: int) -> str:
+        return self.sheet.columns[self.text_column][int(index)].as_py()
+
+    def __repr__(self) -> str:
+        return f"TextDataset({len(self):,} sentences, {self.vocabulary or 'ids'}, {self.task or 'no label'})"
+
+
+def _is_prose(row: Sequence[str]) -> bool:
+    """No column is named by a long run of words, or by a sentence."""
+    cells = [cell for cell in row if cell]
+    has_sentence = any(len(tokenize(cell)) > 6 or cell[-1] in ".!?\u3002\uff01\uff1f" for cell in cells)
+    return has_sentence and len(cells) == len(row)
+
+
+def _text_column(table: Sheet) -> int:
+    places = [n for n, column in enumerate(table.columns) if share_of_numbers(column[:HEAD]) <= 0.5]
+    named = [n for n in range(len(table.columns)) if plain_name(table.name(n)) in _USUAL_NAMES]
+    sizes = {n: pc.sum(pc.binary_length(table.columns[n][:HEAD])).as_py() for n in named or places}
+    longest = [n for n, size in sizes.items() if size > max(sizes.values()) / 2]
+    if len(longest) != 1:
+        names = [table.name(n) for n in longest or range(len(table.columns))]
+        raise ValueError(f"which column of {table.title} has the sentences: {some(names, 30)}? Choose one with text=")
+    return longest[0]
