@@ -3,23 +3,25 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from feedline.datasets.delimited import too_many_cells
 from feedline.datasets.numbers import MISSING, NUMBER_LIKE
-from feedline.datasets.sheets import Column, Sheet, as_mask, is_empty, plain_name
+from feedline.datasets.sheets import Sheet, as_mask, is_empty, plain_name
 
 _MOST_TITLES = 30
 _ROW_NUMBERS = re.compile(r"(unnamed:_0|index|idx|no\.?|#|序号)?")
+_TOTAL = re.compile(r"(?i)((grand )?totals?|summe|合计|总计):?")
 Row = Sequence[str]
 
 
 def with_header(
     sheet: Sheet,
     header: bool | None = None,
-    expected: Iterable[Column | None] = (),
+    expected: Iterable[Any] = (),
     is_data: Callable[[Row], bool] | None = None,
 ) -> Sheet:
     """The sheet with named columns, and only its data. Without a header, columns are named "0", "1" and so on.
@@ -30,18 +32,16 @@ def with_header(
     """
     if sheet.names is not None:
         return sheet
+    sheet = _without_totals(sheet)
     head = sheet.head()
     first = next((n for n, row in enumerate(head[:_MOST_TITLES]) if is_data and is_data(row)), _MOST_TITLES)
-    wanted = {plain_name(name) for name in expected if isinstance(name, str)}
-    named = [
-        len(wanted.intersection(map(plain_name, row))) * (not _is_title(head, n)) for n, row in enumerate(head[:first])
-    ]
+    wanted = {plain_name(name) for name in expected if isinstance(name, str) and not name.isdecimal()}
+    named = [len(wanted.intersection(map(plain_name, row))) for row in head[:_MOST_TITLES]]
+    named = [count and count * (not _is_title(head, n)) for n, count in enumerate(named)]
     if header is not False and any(named):
         top, header = named.index(max(named)), True
     else:
-        top = next((n for n in range(min(first, len(head))) if not _is_title(head, n)), min(first, len(head) - 1))
-        if top + 1 < min(first, len(head)) and _is_header(head[top + 1 :], proven=True) and head[top][-1] != "":
-            top += not _is_header(head[top : top + 1] + head[top + 2 :], proven=True) or first < _MOST_TITLES
+        top = _first_after_titles(head, first)
         header = (top < first and _is_header(head[top:])) if header is None else header
     if not header:
         return _without_unused_columns(replace(sheet.take(slice(top, None)), names=[""] * len(head[0])), numbered=True)
@@ -50,6 +50,14 @@ def with_header(
     if not len(body):
         raise ValueError(f"{sheet.title} has a header and no rows. If that row is data, pass header=False")
     return _without_unused_columns(_without_repeats(body, head[top]), numbered=False)
+
+
+def _first_after_titles(head: Sequence[Row], first_data: int) -> int:
+    end = min(first_data, len(head))
+    top = next((n for n in range(end) if not _is_title(head, n)), min(first_data, len(head) - 1))
+    # A title such as "Exported today, 9:00" fills as many cells as the header below it.
+    is_words = top + 2 <= end and not any(NUMBER_LIKE.fullmatch(cell) or not cell for cell in head[top + 1])
+    return top + (is_words and _is_header(head[top + 1 :], proven=True))
 
 
 def _is_title(head: Sequence[Row], n: int) -> bool:
@@ -67,16 +75,24 @@ def _is_header(rows: Sequence[Row], proven: bool = False) -> bool:
     """Whether the first row names the others. It is `proven` by a word above a column of numbers."""
     has_number = word_above_numbers = False
     for top, *below in zip(*rows, strict=True):
-        if top.lower() in MISSING:
+        if not top:
             continue
         below = [cell for cell in below if cell.lower() not in MISSING]
-        if NUMBER_LIKE.fullmatch(top):
+        if NUMBER_LIKE.fullmatch(top) or top.lower() in MISSING:
             has_number = True
         elif sum(bool(NUMBER_LIKE.fullmatch(cell)) for cell in below) > len(below) / 2:
             word_above_numbers = True
         elif below.count(top) > sum(row == rows[0] for row in rows[1:]):
             return False
     return word_above_numbers or not (has_number or proven)
+
+
+def _without_totals(sheet: Sheet) -> Sheet:
+    word, *sums = filter(None, sheet.take(slice(-1, None)).head()[0])
+    is_total = _TOTAL.fullmatch(word) and sums and all(map(NUMBER_LIKE.fullmatch, sums))
+    if is_total and sum(as_mask(pc.equal(column, word)).sum() for column in sheet.columns) == 1 < len(sheet):
+        return sheet.take(slice(-1))
+    return sheet
 
 
 def _without_repeats(sheet: Sheet, header: Row) -> Sheet:

@@ -71,9 +71,7 @@ class ImageList(ImageFiles):
         table = read_sheet(labels, encoding=encoding, delimiter=delimiter, sheet=sheet, name_end=_EXTENSION)
         if delimiter is None and _has_cells_between_spaces(table, root):
             table = read_sheet(labels, encoding=encoding, delimiter=" ")
-        table = with_header(
-            table, header, (path, *np.atleast_1d(np.array(label, object))), lambda row: _names_an_image(row, root)
-        )
+        table = with_header(table, header, (path, label), lambda row: _names_an_image(row, root))
         table = _rows_where(table, where or {})
         place = _path_column(table, root) if path is None else table.place(path)
         reader = TargetReader(table, classes, task, separator, missing, decimal)

@@ -98,7 +98,7 @@ def _look_up(folder: str, wanted: list[str]) -> Sequence[str | None]:
 
 
 def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _only(names: list[str] | None, folder: str, wanted: str) -> str | None:

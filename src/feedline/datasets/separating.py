@@ -83,7 +83,7 @@ def check_separable(dataset: Any) -> None:
             continue
         raise ValueError(
             f"the parts of a {type(leaf).__name__} cannot have transforms of their own, since its __getitem__ does not "
-            "apply self.transform. Make it do so, or build a dataset for each part and use Subset(it, part.indices)"
+            "apply self.transform. Make it do so, or split a plain one and use Subset(augmenting, train.indices)"
         )
 
 

@@ -150,7 +150,9 @@ def _workbook_rows(path: str, sheet: str | int | None) -> list[list[Any]]:
             names = book.sheet_names
             if sheet is None:
                 shown = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
-                names = [name for name in shown if book.get_sheet_by_name(name).height] or names[:1]
+                # Notes have one column, and so count only if no sheet has more.
+                widths = {name: min(book.get_sheet_by_name(name).width, 2) for name in shown}
+                names = [name for name in shown if widths[name] == max(widths.values())]
                 sheet = 0 if len(names) == 1 else None
             if sheet not in (*names, *range(len(names))):
                 raise ValueError(f"{path} has the sheets {some(names, 30)}. Choose one with sheet=")

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow.compute as pc
@@ -71,7 +72,7 @@ class TableDataset(TensorDataset):
             schema = Schema.load(schema)
         table = read_sheet(file, encoding=encoding, delimiter=delimiter, sheet=sheet, spaces=True)
         known = [column.name for column in schema.columns] if schema else _listed(features)
-        table = with_header(table, header, [name for name in (*_listed(target), *known) if not str(name).isdecimal()])
+        table = with_header(table, header, (*_listed(target), *known))
         if schema:
             if target is None and all(table.find(name) is not None for name in _listed(schema.target)):
                 target = schema.target
@@ -205,5 +206,8 @@ def _why_no_feature(table: Sheet, place: int, is_numeric: bool) -> str | None:
 
 def _categories(table: Sheet, place: int) -> Categories:
     values, codes = distinct(table.columns[place])
-    names = ["" if name.lower() in NOT_AVAILABLE else _TRUTHS.get(name.lower(), name) for name in values.to_pylist()]
+    names = [
+        "" if name.lower() in NOT_AVAILABLE else _TRUTHS.get(name.lower(), normalize("NFC", name))
+        for name in values.to_pylist()
+    ]
     return Categories(names, codes)

@@ -1,8 +1,10 @@
 """A sheet's label columns as class numbers, multi-hot rows or numbers to predict."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 
 import numpy as np
@@ -19,8 +21,9 @@ Task = Literal["classification", "multilabel", "regression"]
 Label = Column | Sequence[Column] | None
 _USUAL_NAMES = {"label", "labels", "class", "category", "target", "标签", "类别"}
 _NEVER_LABELS = {"id", "split", "set", "subset", "fold", "is_valid", "usage"}
-_WHOLE = re.compile(r"([-+]?(?:0|[1-9][0-9]{0,17}))(?:[.,]0{1,2})?")  # 007 is a name.
+_WHOLE = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,17})(?:[.,]0{1,2}|[.]0{4,}|(?:[.][0-9]+)?[eE][+]?[0-9]{1,2})?")
 _MOSTLY = 0.9
+_MOST_NUMBERED_CLASSES = 20  # in a table
 _LONGEST_CLASS_LIST = 100_000
 
 
@@ -76,20 +79,23 @@ class TargetReader:
             return self._numbers([place])
         values, codes = distinct(column)
         is_numeric = self._given is None and self.task is None and share_of_numbers(column) > _MOSTLY
-        names = values.to_pylist()
-        if is_numeric and not self.separator and self._are_quantities(names):
+        if is_numeric and not self.separator and self._are_quantities(values):
             return self._numbers([place])
+        names = [unicodedata.normalize("NFC", name) for name in values.to_pylist()]
         if separator := self._separator(names, place):
             return self._multi_hot(names, codes, separator)
         gaps = is_among(values, MISSING if is_numeric else NOT_AVAILABLE if self.in_table else ("",))
         gaps &= ~np.isin(np.array(names, object), self._given) if self._given and gaps.any() else True
         return self._single(names, codes, gaps, place)
 
-    def _are_quantities(self, names: list[str]) -> bool:
-        names = [name for name in names if name.lower() not in MISSING]
-        if not all(_WHOLE.fullmatch(name) or name.isdecimal() for name in names):
+    def _are_quantities(self, values: Any) -> bool:
+        present = values.filter(~is_among(values, MISSING))
+        if self.in_table and len(present) > _MOST_NUMBERED_CLASSES:
             return True
-        return self.in_table and (len(names) > 20 or not all(-1 <= float(re.split("[.,]", n)[0]) <= 100 for n in names))
+        names = present.to_pylist()
+        if any(_whole(name) is None and not name.isdecimal() for name in names):
+            return True
+        return self.in_table and not all(-1 <= (_whole(name) or 0) <= 100 for name in names)
 
     def _kept(self, gaps: Any, place: int) -> Any:
         if gaps.any() and (self.missing == "raise" or gaps.all()):
@@ -117,13 +123,14 @@ class TargetReader:
         if self.task is None and self._given is not None and {*self._given, ""}.issuperset(names):
             return None
         used = [mark for mark in ";|, " if any(mark in name for name in names)]
-        if self.task == "multilabel" or (used and used[0] in ";|" and not self.in_table):
+        if self.task == "multilabel":
             return used[0] if used else ITEM_MARK
-        if (
-            used
-            and not self.in_table
-            and len({item for n in names for item in _items(n, used[0])}) < len(names) - ("" in names)
-        ):
+        if not used or self.in_table:
+            return None
+        items = [item for name in names for item in _items(name, used[0])]
+        if used[0] in ";|" and len(set(items)) < len(items):
+            return used[0]
+        if len(set(items)) < len(names) - ("" in names):  # Names of classes seldom outnumber their words.
             raise ValueError(
                 f"{self.sheet.title}: {next(name for name in names if used[0] in name)!r} in column "
                 f"{self.sheet.name(place)!r} could be one label or several. "
@@ -161,23 +168,44 @@ class TargetReader:
 
     def _number(self, names: list[str], places: list[int]) -> tuple[list[str], dict[str, int]]:
         """The classes, and the number of each name."""
-        whole = {name: int(match[1]) for name in names if (match := _WHOLE.fullmatch(name))}
+        whole = {name: number for name in names if (number := _whole(name)) is not None}
         if self._given is not None:
-            known = numbering(self._given)
+            known = {unicodedata.normalize("NFC", name): n for name, n in numbering(self._given).items()}
             spelled = {name: name if name in known else str(whole.get(name, name)) for name in names}
             if unknown := [name for name in names if spelled[name] not in known]:
-                rows = [self.sheet.columns[place].index(unknown[0]).as_py() for place in places]
+                rows = [row for n in places if (row := self.sheet.columns[n].index(unknown[0]).as_py()) >= 0]
                 raise ValueError(
                     f"{self.sheet.where(rows[0]) if rows else self.sheet.title} has labels that are not among the "
                     f"classes: {some(unknown)}. The classes are {some(self._given)}"
                 )
             return self._given, {name: known[spelled[name]] for name in names}
         if len(whole) < len(names) or not names:
-            return sorted(names), numbering(sorted(names))
+            classes = sorted(set(names))
+            self._refuse_slips(classes)
+            return classes, numbering(classes)
         numbers = sorted(set(whole.values()))
         if numbers[0] >= 0 and numbers[-1] < max(_LONGEST_CLASS_LIST, 2 * len(numbers)):
             return list(map(str, range(numbers[-1] + 1))), whole  # so that `classes[label]` is the label's name
         return KeptNumbers(map(str, numbers)), whole
+
+    def _refuse_slips(self, classes: list[str]) -> None:
+        """`cat`, `Cat` and `cat.` may be one class typed three ways. `a` and `A` are two."""
+        seen: dict[str, str] = {}
+        for name in classes if self.task is None else ():
+            folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            if len(folded) > 1 and seen.setdefault(folded, name) != name:
+                raise ValueError(
+                    f"{self.sheet.title} has the labels {seen[folded]!r} and {name!r}. "
+                    "Spell them alike if they are one class, or pass task='classification' if they are two"
+                )
+
+
+def _whole(name: str) -> int | None:
+    """The number that 7, 7.0 or 7e+00 stands for. 007 is a name."""
+    if not _WHOLE.fullmatch(name := unicodedata.normalize("NFKC", name)):
+        return None
+    number = Decimal(name.replace(",", "."))
+    return int(number) if number == int(number) and abs(number) < 2**63 else None
 
 
 def _items(cell: str, separator: str) -> list[str]:

@@ -23,6 +23,7 @@ from feedline.kernels.layout import Ints
 from feedline.system.wording import some
 
 _USUAL_NAMES = {"text", "sentence", "review", "content", "comment", "文本", "评论"}
+_FULL_STOPS = ".!?\u3002\uff01\uff1f"
 _SENTENCES_AT_ONCE = 1 << 10
 
 
@@ -83,12 +84,7 @@ class TextDataset(Dataset[Sentence]):
             if value is not None and value < 1:
                 raise ValueError(f"{name} must be at least 1, not {value}")
         table = read_sheet(file, encoding=encoding, delimiter=delimiter, sheet=sheet)
-        table = with_header(
-            table,
-            header,
-            (text, label, *_USUAL_NAMES) if isinstance(label, str | int) else (text, *_USUAL_NAMES),
-            _is_prose,
-        )
+        table = with_header(table, header, (text, label), _is_prose)
         place = _text_column(table) if text is None else table.place(text)
         reader = TargetReader(table, classes, task, separator, missing, decimal)
         targets = reader.read(label_columns(table, label, place))
@@ -154,10 +150,11 @@ class TextDataset(Dataset[Sentence]):
 
 
 def _is_prose(row: Sequence[str]) -> bool:
-    """No column is named by a long run of words, or by a sentence."""
-    cells = [cell for cell in row if cell]
-    has_sentence = any(len(tokenize(cell)) > 6 or cell[-1] in ".!?\u3002\uff01\uff1f" for cell in cells)
-    return has_sentence and len(cells) == len(row)
+    """Whether a row cannot be a title or header: it is full, and has a sentence and no usual name of a column."""
+    if not all(row) or _USUAL_NAMES.intersection(map(plain_name, row)):
+        return False
+    is_sentence = (len(cell.split()) > 2 or len(tokenize(cell)) > 6 or cell[-1] in _FULL_STOPS for cell in row)
+    return len(row) == 1 or any(is_sentence)
 
 
 def _text_column(table: Sheet) -> int:

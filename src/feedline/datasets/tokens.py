@@ -105,15 +105,25 @@ def _for_many(tokenizer: Any, max_length: int | None) -> Callable[[list[str]], l
     """Hugging Face's tokenizers truncate by themselves, which keeps their closing token."""
     if hasattr(tokenizer, "pad_token_id"):  # transformers
         return lambda texts: tokenizer(texts, truncation=True, max_length=max_length, padding=False)["input_ids"]
-    if hasattr(tokenizer, "no_padding"):  # tokenizers
+    if hasattr(tokenizer, "no_padding"):  # tokenizers before 1.0
         own = copy.deepcopy(tokenizer)
         own.no_padding()
         if max_length:
             own.enable_truncation(max_length)
         return lambda texts: [encoding.ids for encoding in own.encode_batch(texts)]
+    if _is_of_tokenizers(tokenizer):
+        from tokenizers import Truncation
+
+        own = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        limit = {"truncation": Truncation(max_length)} if max_length else {}
+        return lambda texts: [list(encoding.ids) for encoding in own.encode_batch(texts, padding=None, **limit)]
     if not callable(tokenizer):
         raise TypeError(f"tokenizer must be a function or a Hugging Face tokenizer, not {type(tokenizer).__name__}")
     return lambda texts: [_as_list(tokens)[:max_length] for tokens in map(tokenizer, texts)]
+
+
+def _is_of_tokenizers(tokenizer: Any) -> bool:
+    return type(tokenizer).__module__.partition(".")[0] == "tokenizers"
 
 
 def _as_list(tokens: Any) -> list[Any]:
@@ -128,8 +138,11 @@ def _as_list(tokens: Any) -> list[Any]:
 def pad_id_of(tokenizer: Any) -> int:
     if hasattr(tokenizer, "pad_token_id"):
         ids = [tokenizer.pad_token_id, getattr(tokenizer, "eos_token_id", None)]
-    elif hasattr(tokenizer, "no_padding"):
-        ids = [(tokenizer.padding or {}).get("pad_id"), *map(tokenizer.token_to_id, ("[PAD]", PAD))]
+    elif _is_of_tokenizers(tokenizer):
+        padding = getattr(tokenizer, "padding", None)
+        own = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        ids = [padding["pad_id"] if isinstance(padding, dict) else getattr(padding, "pad_id", None)]
+        ids += map(own.token_to_id, ("[PAD]", PAD))
     else:
         ids = []
     return next((n for n in ids if n is not None), 0)
