@@ -63,7 +63,7 @@ class Part(Subset[Any]):
         return _Chosen(self.dataset.samples, self.indices)
 
     def __repr__(self) -> str:
-        return f"Part({len(self):,} of the {len(self.source):,} samples of a {type(self.source).__name__})"
+        return f"Part({len(self):,} of the {len(self.source):,} samples of {type(self.source).__name__})"
 
 
 class _Chosen(ListLike[Any]):

@@ -20,6 +20,7 @@ from feedline.datasets.sheets import Column, Sheet, plain_name, read_sheet
 from feedline.datasets.targets import Label, TargetReader, Task, label_columns
 from feedline.datasets.tokens import Vocabulary, pad_id_of, tokenize, tokenize_all
 from feedline.kernels.layout import Ints
+from feedline.kernels.sentences import padded_rows
 from feedline.system.wording import some
 
 _USUAL_NAMES = {"text", "sentence", "review", "content", "comment", "文本", "评论"}
@@ -91,14 +92,14 @@ class TextDataset(Dataset[Sentence]):
         self.sheet = table.take(targets.kept)  # the file's cells, a row for each sample
         self.text_column, self.task = place, targets.task
         self.classes, self.class_to_idx = targets.classes, numbering(targets.classes)
-        self.targets = targets.values.astype(np.float32) if targets.task == "multilabel" else targets.values
+        self._targets = targets.values.astype(np.float32) if targets.task == "multilabel" else targets.values
 
         column = self.sheet.columns[place]
         chunks = (column[n : n + _SENTENCES_AT_ONCE].to_pylist() for n in range(0, len(column), _SENTENCES_AT_ONCE))
         self.tokenizer = tokenize if tokenizer is None else tokenizer
         self._tokens = tokenize_all(chunks, self.tokenizer, max_length)
         self.lengths = self._tokens.lengths
-        self._starts = self.lengths.cumsum() - self.lengths
+        self._starts = np.concatenate([[0], self.lengths.cumsum()])
         self.pad_id = pad_id_of(tokenizer) if pad_id is None else pad_id
         if vocabulary is not None and self._tokens.words is None:
             raise ValueError("this tokenizer gives ids of its own, so vocabulary= has no use")
@@ -123,24 +124,34 @@ class TextDataset(Dataset[Sentence]):
         twin._encode(np.repeat(np.bincount(samples, minlength=len(self)) > 0, self.lengths))
         return twin
 
+    @property
+    def targets(self) -> Any:
+        return self._targets
+
+    @targets.setter
+    def targets(self, targets: Any) -> None:
+        if len(targets) != len(self):
+            raise ValueError(f"{len(targets):,} targets do not fit {len(self):,} sentences")
+        values = np.asarray(targets)
+        self._targets = values.astype(np.int64 if values.dtype.kind in "iu" else np.float32)
+
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> Sentence:
-        start, target = self._starts[index], self.targets[index]
-        ids = torch.from_numpy(self._ids[start : start + self.lengths[index]].astype(np.int64))
+        index = range(len(self))[index]
+        ids = torch.from_numpy(self._ids[self._starts[index] : self._starts[index + 1]].astype(np.int64))
+        target = self._targets[index]
         sample = Sentence((ids, int(target) if isinstance(target, np.integer) else torch.tensor(target)))
         if self.pad_id:
             sample.pad_id = self.pad_id
         return sample
 
-    def batch(self, indices: Ints) -> list[torch.Tensor]:
-        """What collating these samples gives, in one gather."""
-        lengths = self.lengths[indices]
-        steps = np.arange(lengths.max())
-        ids = self._ids.take(self._starts[indices][:, None] + steps, mode="clip").astype(np.int64, copy=False)
-        np.putmask(ids, steps >= lengths[:, None], self.pad_id)
-        return [torch.from_numpy(ids), torch.from_numpy(self.targets[indices])]
+    def gather(self, indices: Ints) -> list[torch.Tensor]:
+        """What collating these samples gives, all at once."""
+        targets = self._targets.take(indices, 0)  # raises for an index out of range, before the kernel sees it
+        ids = padded_rows(self._ids, self._starts, indices, self.pad_id)
+        return [torch.from_numpy(ids), torch.from_numpy(targets)]
 
     def sentence(self, index: int) -> str:
         return self.sheet.columns[self.text_column][int(index)].as_py()

@@ -98,7 +98,7 @@ def tokenize_all(chunks: Iterable[list[str]], tokenizer: Any, max_length: int | 
         return Tokens(flat, sizes, list(places))
     if not all(isinstance(token, int | np.integer) for token in places):
         raise TypeError("a tokenizer must give a list of strings or a list of whole numbers")
-    return Tokens(np.array(list(places), np.int64)[flat], sizes, None)
+    return Tokens(np.array(list(places), np.int32)[flat], sizes, None)
 
 
 def _for_many(tokenizer: Any, max_length: int | None) -> Callable[[list[str]], list[Any]]:
