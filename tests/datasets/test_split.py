@@ -122,6 +122,11 @@ def test_only_the_first_part_keeps_the_augmentation(photos, family):
     assert_same(val[0][0], ImageFolder(photos, steady)[val.indices[0]][0])
 
 
+def test_bare_indices_can_be_split():
+    _, val = split(range(10), [8, 2], stratify=[0] * 5 + [1] * 5)
+    assert [index // 5 for index in val] == [0, 1]
+
+
 def test_says_where_it_cannot_separate_a_transform():
     class Fixed(Own):
         def __getitem__(self, index):

@@ -66,7 +66,8 @@ def split(
         fail(error)
     for file, part in zip(files, made, strict=True):
         out.print(f"{file}: {len(part):,} images")
-    err.print(f"Load each with feedline.ImageList, and give all but {files[0].name} classes=train.classes.")
+    classes = f"feedline.ImageFolder({str(images)!r}).classes" if images.is_dir() else "train.classes"
+    err.print(f"Load each with feedline.ImageList(file, classes={classes})")
 
 
 def _finder(pattern: str, root: str) -> Any:

@@ -1,6 +1,5 @@
 """Images in a folder for each class, and what all of feedline's image datasets share."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -70,8 +69,8 @@ class ImageFiles(VisionDataset):
         if getattr(targets, "ndim", None) == 1 and "int" in str(targets.dtype):
             targets = targets.tolist()
         if isinstance(self.samples, Samples):
-            self.samples = copy.copy(self.samples)  # A copy of this dataset may have the same object.
-            self.samples.targets = targets
+            # A copy of this dataset may have the same object.
+            self.samples = Samples(self.samples.paths, targets, dict(self.samples.moved))
         else:
             self.samples = [(path, target) for (path, _), target in zip(self.samples, targets, strict=True)]
 

@@ -71,7 +71,7 @@ class ImageList(ImageFiles):
         table = read_sheet(labels, encoding=encoding, delimiter=delimiter, sheet=sheet, name_end=_EXTENSION)
         if delimiter is None and _has_cells_between_spaces(table, root):
             table = read_sheet(labels, encoding=encoding, delimiter=" ")
-        table = with_header(table, header, (path, label), lambda row: _names_an_image(row, root))
+        table = with_header(_without_titles(table), header, (path, label), lambda row: _names_an_image(row, root))
         table = _rows_where(table, where or {})
         place = _path_column(table, root) if path is None else table.place(path)
         reader = TargetReader(table, classes, task, separator, missing, decimal)
@@ -99,6 +99,13 @@ class ImageList(ImageFiles):
                 )
             )[1]
         return distinct(pa.array([os.fspath(path) for path, _ in self.samples]))[1]
+
+
+def _without_titles(table: Sheet) -> Sheet:
+    """Of the rows above the first file name, only the last can be the header."""
+    has_name = [any(cell.lower().endswith(EXTENSIONS) for cell in row) for row in table.head()]
+    first = has_name.index(True) if table.names is None and any(has_name) else 0
+    return table.take(slice(first - 1, None)) if first > 1 and all(has_name[first:]) else table
 
 
 def _names_an_image(row: Iterable[str], root: str) -> bool:
@@ -137,7 +144,8 @@ def _path_column(table: Sheet, root: str) -> int:
         return (named or places)[0]
     if len(places) > 1:
         raise ValueError(
-            f"{table.title} has several columns of images: {some([table.name(n) for n in places])}. Choose one with path="
+            f"{table.title} has several columns of images: {some([table.name(n) for n in places])}. "
+            "Choose one with path="
         )
     return places[0]
 

@@ -44,7 +44,7 @@ def labels_of(dataset: Any) -> Any:
 
 
 def _leaf_labels(leaf: Any, indices: Ints) -> Any:
-    listed = [getattr(leaf, name, None) for name in ("targets", "labels", "_labels")]
+    listed: list[Any] = [getattr(leaf, name, None) for name in ("targets", "labels", "_labels")]
     if reads_like(leaf, TensorDataset) and len(leaf.tensors) > 1:
         listed.append(leaf.tensors[-1])
     for labels in listed:

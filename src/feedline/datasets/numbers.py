@@ -15,7 +15,10 @@ NOT_AVAILABLE = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 MISSING = (*NOT_AVAILABLE, "none", "?", "-", "--", "\u2013", "\u2014", ".")  # in a column of numbers
 
 _GAPS, _CURRENCY, _MINUS = "[ '\u2019\xa0\u202f]", "[$€£¥￥]", "\u2212"
-_LIKE = rf"\(?[-+{_MINUS}]?(?:{_CURRENCY} ?-?)?[.,]?[0-9](?:[0-9.,]|{_GAPS}[0-9]{{3}})*(?:[eE][-+]?[0-9]+)?{_GAPS}?(?:%|{_CURRENCY})?\)?"
+_LIKE = (
+    rf"\(?[-+{_MINUS}]?(?:{_CURRENCY} ?-?)?[.,]?[0-9](?:[0-9.,]|{_GAPS}[0-9]{{3}})*"
+    rf"(?:[eE][-+]?[0-9]+)?{_GAPS}?(?:%|{_CURRENCY})?\)?"
+)
 NUMBER_LIKE = re.compile(_LIKE)
 _OTHER_MARK = {".": ",", ",": "."}
 

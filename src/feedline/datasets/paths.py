@@ -79,9 +79,9 @@ class Paths(ListLike[str]):
 class Samples(ListLike[tuple[str, Any]]):
     """`(path, target)` pairs. `targets` is a list of class numbers, or an array that gives float tensors."""
 
-    def __init__(self, paths: Paths, targets: Any) -> None:
+    def __init__(self, paths: Paths, targets: Any, moved: dict[int, str] | None = None) -> None:
         self.paths, self.targets = paths, targets
-        self.moved: dict[int, str] = {}  # paths that were assigned afterwards
+        self.moved = moved or {}  # paths that were assigned afterwards
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -108,7 +108,7 @@ class Samples(ListLike[tuple[str, Any]]):
 
 
 def target_list(values: Any) -> Any:
-    """Whole numbers as a list in which equal ones are one object, so that it is as flat as an array. Others as given."""
+    """Whole numbers as a list in which equal ones are one object, and so as flat as an array. Others as given."""
     if values.dtype.kind not in "iu" or values.ndim != 1:
         return values
     if not len(values) or int(values.max()) - int(values.min()) > len(values):

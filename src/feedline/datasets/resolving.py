@@ -41,7 +41,7 @@ class Resolved:
 
 
 def resolve(names: pa.Array, root: str) -> Resolved:
-    """Look each name up below `root`. One listing answers for a whole folder, which is far faster than asking by name."""
+    """Look each name up below `root`. One listing answers for a whole folder, far faster than asking by name."""
     names = pc.replace_substring(names, "\\", "/")
     prefix = os.path.join(root, "")
     absolute = as_mask(pc.match_substring_regex(names, _ABSOLUTE))
@@ -119,11 +119,15 @@ def _foreign_start(names: pa.Array, prefix: str) -> str:
     tried = names[:: max(len(names) // _NAMES_TRIED, 1)].to_pylist()
     if any(exists(name, "") for name in tried):
         return ""
-    shared = os.path.commonprefix(list(pc.min_max(names).as_py().values()))
+    shared = _shared_start(*pc.min_max(names).as_py().values())
     for slash in re.finditer("/", shared):
         if any(exists(name[slash.end() :], prefix) for name in tried):
             return shared[: slash.end()]
     return ""
+
+
+def _shared_start(one: str, other: str) -> str:
+    return one[: next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))]
 
 
 def nearest(path: str, root: str) -> str | None:
@@ -135,7 +139,7 @@ def nearest(path: str, root: str) -> str | None:
     namesakes = [
         other for other in (*neighbours, *others) if _fold(os.path.splitext(os.path.basename(other))[0]) == stem
     ]
-    candidates = sorted(namesakes or neighbours or others, key=lambda other: -len(os.path.commonprefix([other, path])))
+    candidates = sorted(namesakes or neighbours or others, key=lambda other: -len(_shared_start(other, path)))
     return next(iter(difflib.get_close_matches(path, candidates[:1000], 1, 0)), None)
 
 

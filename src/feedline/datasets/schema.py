@@ -54,7 +54,7 @@ class Categorical:
     def learn(cls, name: str, column: Categories, rows: Any) -> "Categorical":
         return cls(name, sorted({column.names[code] for code in np.flatnonzero(np.bincount(column.codes[rows]))}))
 
-    def numbers(self, column: Categories) -> Ints:
+    def numbers(self, column: Categories) -> Any:
         """Each row's category from 1, or 0 for one that training did not have."""
         known = {name: n for n, name in enumerate(self.categories, 1)}
         return np.array([known.get(name, 0) for name in column.names], np.int32)[column.codes]

@@ -90,7 +90,7 @@ def _deal(sizes: Ints, members: Ints, order: Ints) -> Ints:
         held[part] += size
     parts = np.empty(len(members), np.int64)
     parts[order] = dealt
-    for part in np.flatnonzero(np.array(held) == 0):
+    for part in np.flatnonzero(np.array(held) == 0).tolist():
         spare = np.flatnonzero(parts == np.bincount(parts).argmax())
         parts[spare[members[spare].argmin()]] = part
     return parts

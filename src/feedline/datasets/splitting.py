@@ -33,6 +33,8 @@ _OF_THE_WHOLE = (
 class Part(Subset[Any]):
     """The samples of `source` at `indices`, read through `dataset`: a copy of the source with this part's transform."""
 
+    dataset: Any
+
     def __init__(self, source: Any, dataset: Any, indices: Ints) -> None:
         # As flat as a NumPy array, but gives the plain ints that every dataset accepts.
         super().__init__(dataset, array("q", indices.astype(np.int64).tobytes()))
@@ -211,13 +213,14 @@ def _parts(dataset: Any, members: list[Ints], transforms: Sequence[Any] | None) 
         check_separable(dataset)
         copies = [with_transform(learnt, lambda _, own=own: own) for own in transforms]  # type: ignore[misc]
     else:
-        changes = [copy.deepcopy, *[without_augmentation] * (len(members) - 1)]
+        changes: list[Any] = [copy.deepcopy, *[without_augmentation] * (len(members) - 1)]
         copies = [with_transform(learnt, change) for change in changes]
     made = [Part(dataset, own, indices) for own, indices in zip(copies, members, strict=True)]
     if transforms is None and len(made) > 1 and _stays_random(made[1]):
         raise ValueError(
             f"this {type(dataset).__name__} augments its samples in a way that cannot be switched off for validation. "
-            "Keep the augmentation in self.transform, and pass transforms=[for_training, for_validation]"
+            "Keep the augmentation in self.transform and pass transforms=[for_training, for_validation], "
+            "or take the indices of split(range(len(dataset)), fractions, stratify=labels)"
         )
     return made
 

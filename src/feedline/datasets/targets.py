@@ -79,6 +79,7 @@ class TargetReader:
             return self._numbers([place])
         values, codes = distinct(column)
         is_numeric = self._given is None and self.task is None and share_of_numbers(column) > _MOSTLY
+        is_numeric = is_numeric and not is_among(values, MISSING).all()
         if is_numeric and not self.separator and self._are_quantities(values):
             return self._numbers([place])
         names = [unicodedata.normalize("NFC", name) for name in values.to_pylist()]

@@ -21,7 +21,7 @@ Gather = Callable[[Ints], list[torch.Tensor]]
 
 def flat_subsets(dataset: Any) -> tuple[Any, list[Ints]]:
     """The dataset behind any `Subset`s whose indices are arrays, and views of those, the outermost first."""
-    chosen = []
+    chosen: list[Ints] = []
     while reads_like(dataset, Subset) and isinstance(dataset.indices, array | np.ndarray):
         if (indices := np.asarray(dataset.indices)).dtype != np.int64 or indices.ndim != 1:
             break
