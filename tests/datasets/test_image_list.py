@@ -106,6 +106,14 @@ def test_ids_and_labels_between_spaces(root):
         listed(root, "007,cat\n")
 
 
+def test_an_encoding_that_shows_only_late(root):
+    assert listed(root, "007.jpg,cat\n" * 50_000 + "c.JPG,玫瑰花\n", "gbk").classes == ["cat", "玫瑰花"]
+
+
+def test_a_header_between_spaces_may_leave_out_the_paths(root):
+    assert listed(root, "2\nSmile Young\n007.jpg -1  1\nc.JPG  1  1\n", label="Smile").targets == [-1, 1]
+
+
 def test_columns_are_chosen_or_listed(root):
     text = "file,colour,size,split\n" + lines("{},red,big,train", ROWS[:3]) + "c.JPG,blue,big,val\n"
     with pytest.raises(ValueError, match=r"'colour', 'size'\. Choose one with label="):

@@ -69,6 +69,10 @@ def test_workbooks_and_files_without_a_header(frame, tmp_path):
         assert_same(TableDataset(tmp_path / name, -1).tensors, TableDataset(frame, "kind").tensors)
 
 
+def test_numbered_columns_are_a_header(tmp_path):
+    assert raw(tmp_path, "0,1,2\n5,6,7\n") == [[5, 6, 7]]
+
+
 def test_written_numbers(tmp_path):
     assert raw(tmp_path, "a;b\n1.250;0,5\n2.000;1.000,5\nTotal;1.001\n") == [[1250, 0.5], [2000, 1000.5]]
     assert raw(tmp_path, 'a,b,c\n"$1,250.50",50%,\u22122\n$3,25%,(4)\n') == [[1250.5, 0.5, -2], [3, 0.25, -4]]

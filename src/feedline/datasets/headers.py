@@ -46,6 +46,8 @@ def with_header(
     if not header:
         return _without_unused_columns(replace(sheet.take(slice(top, None)), names=[""] * len(head[0])), numbered=True)
     names = [head[top][0].removeprefix("# "), *head[top][1:]]
+    if sheet.delimiter == " " and not names[-1] and all(row[-1] for row in head[top + 1 :]):
+        names = ["", *names[:-1]]  # Between spaces, a first column without a name leaves no trace.
     body = replace(sheet.take(slice(top + 1, None)), names=names)
     if not len(body):
         raise ValueError(f"{sheet.title} has a header and no rows. If that row is data, pass header=False")
@@ -73,6 +75,8 @@ def _is_title(head: Sequence[Row], n: int) -> bool:
 
 def _is_header(rows: Sequence[Row], proven: bool = False) -> bool:
     """Whether the first row names the others. It is `proven` by a word above a column of numbers."""
+    if len(rows[0]) > 2 and list(rows[0]) == list(map(str, range(len(rows[0])))):
+        return True  # pandas names an array's columns so.
     has_number = word_above_numbers = False
     for top, *below in zip(*rows, strict=True):
         if not top:

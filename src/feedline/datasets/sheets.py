@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -132,7 +133,8 @@ def _read_text(path: str, encoding: str | None) -> str:
 
     with open(path, "rb") as file:
         data = file.read()
-    encoding = encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    telling = re.sub(rb"\A[\x01-\x7f]+\n", b"", data, count=1)  # Lines of ASCII say nothing about the encoding.
+    encoding = encoding or chardet.detect(telling, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
     try:
         return data.decode(encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:

@@ -9,13 +9,20 @@ from feedline.kernels.layout import Ints
 @kernel("int64[:, ::1](int32[::1], int64[::1], Array(int64, 1, 'C', readonly=True), int64)")
 def padded_rows(ids: Ints, starts: Ints, indices: Ints, pad: int) -> Ints:
     """A row for each index, of `ids[starts[index] : starts[index + 1]]`. The caller has checked the indices."""
-    count, longest = len(starts) - 1, 0
-    for index in indices:
-        own = index + count if index < 0 else index
-        longest = max(longest, starts[own + 1] - starts[own])
-    rows = np.full((len(indices), longest), pad, np.int64)
+    spans = np.empty((len(indices), 2), np.int64)
+    longest = 0
     for row, index in enumerate(indices):
-        own = index + count if index < 0 else index
-        for step in range(starts[own + 1] - starts[own]):
-            rows[row, step] = ids[starts[own] + step]
+        own = index + len(starts) - 1 if index < 0 else index
+        spans[row, 0], spans[row, 1] = starts[own], starts[own + 1] - starts[own]
+        longest = max(longest, spans[row, 1])
+    rows = np.full((len(indices), longest), pad, np.int64)
+    # Fetching each sentence's two ends first lets the processor wait for many cache misses at once.
+    for row in range(len(rows)):
+        start, length = spans[row, 0], spans[row, 1]
+        if length > 0:
+            rows[row, 0] = ids[start]
+            rows[row, length - 1] = ids[start + length - 1]
+    for row in range(len(rows)):
+        for step in range(spans[row, 1]):
+            rows[row, step] = ids[spans[row, 0] + step]
     return rows
