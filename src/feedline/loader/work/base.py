@@ -38,7 +38,12 @@ class Request:
     drop_last: bool = False
 
     @property
+    def only_stacks(self) -> bool:
+        return self.batched and self.collate_fn is default_collate
+
+    @property
     def collates_by_default(self) -> bool:
+        """Perhaps with a step on the batch afterwards."""
         return self.batched and (self.collate_fn is default_collate or isinstance(self.collate_fn, BatchStep))
 
 
