@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from feedline.datasets.folder import ImageFolder as ImageFolder
     from feedline.datasets.image_list import ImageList as ImageList
+    from feedline.datasets.shards import ImageShards as ImageShards
     from feedline.datasets.splitting import folds as folds
     from feedline.datasets.splitting import split as split
     from feedline.datasets.table import TableDataset as TableDataset
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from feedline.loader.padding import pad_collate as pad_collate
     from feedline.sampling.balanced import BalancedSampler as BalancedSampler
     from feedline.sampling.lengths import LengthBatchSampler as LengthBatchSampler
+    from feedline.sampling.shards import ShardSampler as ShardSampler
 
 __version__ = "0.1.0"
 
@@ -29,7 +31,9 @@ _HOMES = {
     "BalancedSampler": "feedline.sampling.balanced",
     "ImageFolder": "feedline.datasets.folder",
     "ImageList": "feedline.datasets.image_list",
+    "ImageShards": "feedline.datasets.shards",
     "LengthBatchSampler": "feedline.sampling.lengths",
+    "ShardSampler": "feedline.sampling.shards",
     "TableDataset": "feedline.datasets.table",
     "TextDataset": "feedline.datasets.text",
     "folds": "feedline.datasets.splitting",

@@ -1,16 +1,19 @@
 """Images in a folder for each class, and what all of feedline's image datasets share."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from PIL import Image
 from torchvision.datasets import DatasetFolder, VisionDataset
 
+from feedline.datasets.catalogued import Catalogued
 from feedline.datasets.classes import UNLABELLED, class_names, numbering
 from feedline.datasets.listing import EXTENSIONS, OUTSIDE_CLASSES, Lister
 from feedline.datasets.paths import Paths, Samples
+from feedline.datasets.remote.urls import is_url, plain_place
 from feedline.images.decode import Decoding, FilePath, decode_with_pillow
+from feedline.kernels.layout import Ints
 from feedline.system.context import current_fetch
 from feedline.system.errors import blame
 from feedline.system.wording import some
@@ -44,7 +47,7 @@ class ImageFiles(VisionDataset):
         super().__init__(root, transform=transform, target_transform=target_transform)
         self.samples: Any = samples  # Users may put a list of pairs in its place.
         self.classes, self.class_to_idx = classes, numbering(classes)
-        self.loader = load_upright
+        self.loader: Any = load_upright
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -78,13 +81,15 @@ class ImageFiles(VisionDataset):
         return f"Classes: {some(self.classes) or 'none'}"
 
 
-class ImageFolder(ImageFiles):
+class ImageFolder(ImageFiles, Catalogued):
     """Images in `root/<class>/`, at any depth, in torchvision's order. Without subfolders, all targets are -1.
 
     Hidden and system files are neither classes nor samples. `left_out` maps each reason to the paths not listed.
 
     Args:
+        root: A path, or a URL that fsspec can list, such as `s3://bucket/photos`.
         classes: The class names in the order of their numbers, such as `train.classes` for a validation folder.
+        storage_options, cache_dir, buffer_size, retries: For a URL, as in `ImageShards`.
     """
 
     def __init__(
@@ -94,9 +99,17 @@ class ImageFolder(ImageFiles):
         target_transform: Transform = None,
         *,
         classes: Iterable[Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        buffer_size: int | str = "512MB",
+        retries: int = 4,
     ) -> None:
-        root = os.path.expanduser(root)
-        lister = Lister(root)
+        root = plain_place(root)
+        lister, loader = (
+            _remote(root, storage_options, cache_dir, buffer_size, retries)
+            if is_url(root)
+            else (Lister(root), load_upright)
+        )
         folders, loose = lister.entries()
         names = folders if classes is None else class_names(classes)
         numbers = numbering(names)
@@ -122,4 +135,39 @@ class ImageFolder(ImageFiles):
                 f"{root} has no images ({', '.join(EXTENSIONS)})" + (f"; it has {some(others)}" if others else "")
             )
         super().__init__(root, Samples(paths, targets), names, transform, target_transform)
-        self.left_out = lister.left_out
+        self.left_out, self.loader = lister.left_out, loader
+
+    @property
+    def catalog(self) -> Any:
+        """None for a local folder."""
+        return getattr(self.loader, "catalog", None)
+
+    @property
+    def __getitems__(self) -> Callable[[Sequence[int]], list[Any]]:
+        """Only a remote folder has this: a local one is known by reading exactly as torchvision's does."""
+        if self.catalog is None:
+            raise AttributeError("__getitems__")
+        return self._read_together
+
+    def rows_at(self, indices: Ints) -> Ints:
+        return self.catalog.rows([self.samples[index][0] for index in indices.tolist()])
+
+    def targets_at(self, indices: Ints) -> list[Any]:
+        if isinstance(self.samples, Samples):
+            return self.samples.targets_at(indices)
+        return [self.samples[index][1] for index in indices.tolist()]
+
+    def refresh(self, resize: bool = True) -> None:
+        if self.catalog is not None:
+            self.loader.refresh()
+
+    def count_reads(self, reads: int) -> None:
+        self.loader.count_reads(reads)
+
+
+def _remote(root: str, *settings: Any) -> tuple[Lister, Any]:
+    from feedline.datasets.remote.folder import FolderCatalog, RemoteLister, RemoteLoader
+    from feedline.datasets.remote.store import Store
+
+    lister = RemoteLister(root, store := Store(*settings))
+    return lister, RemoteLoader(FolderCatalog(store, lister.prefix, lister.blobs), DECODING)

@@ -40,8 +40,10 @@ def _are_all_images(names: list[str]) -> bool:
 class Lister:
     """Lists folders below `root`. Folders are named from the root, with a separator at the end."""
 
+    _join = staticmethod(os.path.join)
+
     def __init__(self, root: str) -> None:
-        self.prefix = os.path.join(root, "")
+        self.prefix = self._join(root, "")
         self.left_out: dict[str, Paths] = {}  # by reason
 
     def leave_out(self, reason: str, names: list[str], folder: str = "") -> None:
@@ -50,9 +52,7 @@ class Lister:
 
     def entries(self, folder: str = "") -> tuple[list[str], list[str]]:
         """The names of a folder's subfolders and of its images, each sorted."""
-        folders: list[str] = []
-        with os.scandir(self.prefix + folder or ".") as entries:
-            files = [entry.name for entry in entries if not entry.is_dir() or folders.append(entry.name)]  # type: ignore[func-returns-value]
+        folders, files = self._scan(folder)
         files.sort()
         folders.sort()
         self.leave_out(JUNK, list(filter(is_junk, folders)), folder)
@@ -65,18 +65,24 @@ class Lister:
 
     def walk(self, top: str = "") -> Iterator[tuple[str, list[str]]]:
         """Each folder from `top` down with its images, in torchvision's order: by the folder's path as text."""
-        waiting: list[tuple[str, tuple[tuple[int, int], ...]]] = [(top, (self._identity(""),) if top else ())]
+        waiting: list[tuple[str, tuple[object, ...]]] = [(top, (self._identity(""),) if top else ())]
         while waiting:
             path, above = heapq.heappop(waiting)
             if (identity := self._identity(path)) in above:
                 self.leave_out(LOOP, [path])
                 continue
-            folder = os.path.join(path, "")
+            folder = self._join(path, "")
             folders, images = self.entries(folder)
             yield folder, images
             for name in folders:
                 heapq.heappush(waiting, (folder + name, (*above, identity)))
 
-    def _identity(self, path: str) -> tuple[int, int]:
+    def _scan(self, folder: str) -> tuple[list[str], list[str]]:
+        folders: list[str] = []
+        with os.scandir(self.prefix + folder or ".") as entries:
+            files = [entry.name for entry in entries if not entry.is_dir() or folders.append(entry.name)]  # type: ignore[func-returns-value]
+        return folders, files
+
+    def _identity(self, path: str) -> object:
         status = os.stat(self.prefix + path or ".")
         return status.st_dev, status.st_ino

@@ -12,6 +12,7 @@ import torch
 import torchvision
 from torchvision import datasets
 
+from feedline.datasets.catalogued import Catalogued
 from feedline.datasets.folder import DECODING, load_upright
 from feedline.datasets.nesting import reads_like, within
 from feedline.datasets.paths import Samples
@@ -35,6 +36,17 @@ class ImageSource:
     @property
     def channels(self) -> int:
         return 3
+
+    @property
+    def horizon(self) -> int:
+        """How many of the coming samples it wants to hear of."""
+        return 0
+
+    def foresee(self, indices: Ints, reading: Reading, cache: Cache | None) -> None:
+        """These will be asked for next, after those that were foreseen before."""
+
+    def rest(self) -> None:
+        """What was foreseen will not be asked for."""
 
     def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
         raise NotImplementedError
@@ -157,7 +169,17 @@ def is_torchvision_loader(loader: Any) -> bool:
     return is_default or loader is datasets.folder.pil_loader
 
 
+def _catalog_source(dataset: Any) -> ImageSource | None:
+    from feedline.datasets.remote.source import CatalogSource
+
+    stock = next(kind for kind in type(dataset).__mro__ if kind.__module__.startswith("feedline.datasets."))
+    is_stock = all(getattr(type(dataset), name) is getattr(stock, name) for name in ("__getitem__", "__getitems__"))
+    return CatalogSource(dataset) if is_stock else None
+
+
 def source_of(dataset: Any) -> ImageSource | None:
+    if isinstance(dataset, Catalogued) and dataset.catalog is not None:
+        return _catalog_source(dataset)
     if reads_like(dataset, datasets.DatasetFolder):
         if dataset.loader is load_upright:
             return OwnFolderSource(dataset)

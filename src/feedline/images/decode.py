@@ -2,8 +2,9 @@
 
 import io
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import simplejpeg
@@ -11,6 +12,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from feedline.images.picture import CHANNELS_OF_MODE, Info, pillow_pixels
 from feedline.kernels.layout import Bytes
+from feedline.system.errors import blame
 
 FilePath = str | bytes | os.PathLike[Any]
 _JPEG_START = b"\xff\xd8\xff"
@@ -55,6 +57,23 @@ def decode(path: FilePath, decoding: Decoding) -> Decoded:
     return Decoded(pillow_pixels(image), known_info=image.info)
 
 
+def decode_bytes(data: bytes, decoding: Decoding, name: Callable[[], str]) -> Decoded:
+    """`decode`, for a file that has been read already."""
+    if data.startswith(_JPEG_START) and (pixels := _decode_plain_jpeg(data, decoding)) is not None:
+        return Decoded(pixels, data)
+    image = _open(io.BytesIO(data), decoding, name())
+    return Decoded(pillow_pixels(image), known_info=image.info)
+
+
+def open_bytes(data: bytes, decoding: Decoding, name: str) -> Image.Image:
+    """`decode_with_pillow`, for a file that has been read already. Errors carry its name."""
+    try:
+        return _open(io.BytesIO(data), decoding, name)
+    except Exception as error:
+        blame(error, f"while reading {name}", unless=name)
+        raise
+
+
 def _decode_plain_jpeg(data: bytes, decoding: Decoding) -> Bytes | None:
     assert decoding.mode in CHANNELS_OF_MODE
     try:
@@ -75,15 +94,19 @@ def _is_turned(image: Image.Image) -> bool:
 
 
 def decode_with_pillow(path: FilePath, decoding: Decoding) -> Image.Image:
+    # Given a name instead of a file, Pillow may map it, and the image would change with the file.
+    with open(path, "rb") as file:
+        return _open(file, decoding, os.fsdecode(path))
+
+
+def _open(file: BinaryIO, decoding: Decoding, name: str) -> Image.Image:
     try:
-        # Given a name instead of a file, Pillow may map it, and the image would change with the file.
-        with open(path, "rb") as file:
-            image: Image.Image = Image.open(file)
-            image.load()
-            if decoding.upright and _is_turned(image):
-                ImageOps.exif_transpose(image, in_place=True)
+        image: Image.Image = Image.open(file)
+        image.load()
     except UnidentifiedImageError:
-        raise UnidentifiedImageError(f"cannot identify image file {os.fsdecode(path)!r}") from None
+        raise UnidentifiedImageError(f"cannot identify image file {name!r}") from None
+    if decoding.upright and _is_turned(image):
+        ImageOps.exif_transpose(image, in_place=True)
     if decoding.mode in (None, image.mode):
         return image
     if decoding.scales_depth and decoding.mode not in ("I", "F") and _is_16_bit_grey(image):

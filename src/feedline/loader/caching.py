@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline.datasets.nesting import leaves
+from feedline.datasets.remote.urls import is_url
 from feedline.images.budget import Budget, default_budget
 from feedline.images.cache import Cache
 from feedline.images.memory_cache import MemoryCache
@@ -107,12 +108,14 @@ class CacheKeeper:
         from feedline.images.disk_cache import DiskCache, subfolder_for
 
         limit = wish.limit or default_budget().limit * ranks_on_machine()  # The ranks share one folder.
-        places = sorted({os.path.abspath(root) for leaf in leaves(self._dataset) if (root := _root_of(leaf))})
+        places = sorted({root for leaf in leaves(self._dataset) if (root := _root_of(leaf))})
         return DiskCache(subfolder_for(wish.folder, places, wish.prefixes), limit, self._length)
 
 
 def _root_of(dataset: Any) -> Any:
-    return root if isinstance(root := getattr(dataset, "root", None), str | os.PathLike) else None
+    if not isinstance(root := getattr(dataset, "root", None), str | os.PathLike) or not root:
+        return None
+    return root if is_url(root) else os.path.abspath(root)
 
 
 def _length_of(dataset: Any) -> int:

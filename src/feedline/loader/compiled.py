@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset, IterableDataset
 
+from feedline.datasets.catalogued import catalogued
 from feedline.datasets.nesting import leaves
 from feedline.images.cache import Cache
 from feedline.loader.buffers import allocate_plain
@@ -120,6 +121,9 @@ class CompiledDataset(_Compiled, Dataset[Any]):
 
     def __getitems__(self, indices: Sequence[Any]) -> Any:
         work = self._work()
+        if not isinstance(work, StandInWork):
+            for leaf in catalogued(self._original):
+                leaf.count_reads(len(indices))
         # Only sources with random steps draw: without them, the dataset itself leaves the generator alone.
         seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_()) if work.needs_seed else 0
         return work.make(Batch(Turn(seed, 0, 0, indices)), self._site())

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from time import perf_counter, thread_time
 
-from feedline.loader.crew import Crew, Task
 from feedline.loader.engine import Delivery
 from feedline.loader.work.base import Batch, Piece, Site, Work
 from feedline.sampling.order import Order
+from feedline.system.crew import Crew, Task
 from feedline.system.meter import Meter
 
 _TASK_SECONDS, _TASK_BYTES, _TASK_BATCHES = 0.016, 12 << 20, 64
@@ -116,6 +116,8 @@ class ThreadEngine:
             self._uncut = None
 
     def top_up(self) -> None:
+        if self._work.horizon and self.takes_more and (coming := self._order.preview(self._work.horizon)):
+            self._work.foresee(coming, self._site)
         while self._wants_more() and (pieces := self._cut()):
             job = _Job(self._work, pieces, self._site)
             self._jobs.append(job)
@@ -160,6 +162,7 @@ class ThreadEngine:
 
     def close(self) -> None:
         self._crew.close()
+        self._work.rest()
         self._jobs.clear()
         self._batches.clear()
         self._uncut = None

@@ -93,6 +93,7 @@ class Work:
     uses_threads = False
     writes_in_place = False  # whether `prepare` fills the batch itself, and so holds no memory besides
     needs_seed = False
+    horizon = 0  # how many of the coming samples `foresee` wants to hear of
     prefixes: Hashable = ()  # the cache is of no use to work with other prefixes
 
     def __init__(self, request: Request) -> None:
@@ -107,6 +108,12 @@ class Work:
         """Watches on the settings that were read when this work was made."""
         return []
 
+    def foresee(self, indices: Sequence[Any], site: Site) -> None:
+        """These samples come next, after those that were foreseen before."""
+
+    def rest(self) -> None:
+        """What was foreseen will not be asked for."""
+
     def prepare(self, pieces: Sequence[Piece], site: Site) -> None:
         """Set each piece's `prepared`. If it raises, `finish` redoes those samples one by one to name the cause."""
 
@@ -115,7 +122,12 @@ class Work:
 
     def make(self, batch: Batch, site: Site) -> Any:
         """Prepare and finish a batch in this thread."""
-        return self.finish(batch, self._prepared_here(batch, site), site)
+        if self.horizon:
+            self.foresee(batch.indices, site)
+        try:
+            return self.finish(batch, self._prepared_here(batch, site), site)
+        finally:
+            self.rest()
 
     def _prepared_here(self, batch: Batch, site: Site) -> Iterator[Piece]:
         start = 0

@@ -1,5 +1,6 @@
 """Image datasets that feedline reads itself."""
 
+import contextlib
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -66,6 +67,7 @@ class ImageWork(Work):
         self.writes_in_place = all_compiled and gives_tensors and request.collates_by_default
         self.needs_seed = any(recipe.head.random for recipe in recipes)
         self.prefixes = tuple(sorted({recipe.head.prefix.key for recipe in recipes if recipe.head.prefix}))
+        self.horizon = max(recipe.source.horizon for recipe in recipes)
 
     def watches(self) -> list[Any]:
         transforms = (recipe.source.dataset.transform for recipe in self.recipes.values())
@@ -73,6 +75,16 @@ class ImageWork(Work):
 
     def load_kernels(self, cache: Cache | None) -> None:
         kernels.load_all(with_jpeg=bool(cache and cache.refusals))
+
+    def foresee(self, indices: Sequence[Any], site: Site) -> None:
+        with contextlib.suppress(FileNotFoundError, LookupError, TypeError):  # `finish` will name the sample.
+            for leaf, local, _ in locate(self.request.dataset, as_indices(indices)):
+                if (recipe := self.recipes[id(leaf)]).source.horizon:
+                    recipe.source.foresee(local, recipe.head.reading, site.cache())
+
+    def rest(self) -> None:
+        for recipe in self.recipes.values():
+            recipe.source.rest()
 
     def prepare(self, pieces: Sequence[Piece], site: Site, in_place: bool = True) -> None:
         """A piece's `prepared` is each sample's recipe, image (unless that is in the batch already) and target."""

@@ -6,13 +6,13 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-from feedline.loader.crew import Crew, Task
 from feedline.loader.engine import Delivery
 from feedline.loader.pinning import Pinner
 from feedline.loader.workers.pool import Pool, Ticket
 from feedline.loader.workers.protocol import MOST_JOBS_QUEUED, Job, Made
 from feedline.loader.workers.shipping import Failure
 from feedline.sampling.order import Order, Turn
+from feedline.system.crew import Crew, Task
 from feedline.system.meter import Meter
 
 # While one batch is slow, idle workers may run this far ahead of it.

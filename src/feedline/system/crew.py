@@ -6,6 +6,7 @@ A lock that a thread holds at that moment stays locked in the child for good, wh
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 
 _PATIENCE = 10  # seconds to wait for a thread that may be stuck on a dead disk
@@ -77,5 +78,6 @@ class Crew:
         for _ in self._threads:
             self._tasks.put(None)
         if threading.current_thread() not in self._threads:  # The garbage collector may call from one of them.
+            deadline = time.monotonic() + _PATIENCE
             for thread in self._threads:
-                thread.join(_PATIENCE)
+                thread.join(max(deadline - time.monotonic(), 0))

@@ -1,0 +1,1 @@
+"""Images in shards or behind a URL."""

@@ -1,0 +1,125 @@
+"""The samples of many shards as one list."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.datasets.remote.catalog import Catalog
+from feedline.datasets.remote.concurrency import MOST_REQUESTS, concurrently
+from feedline.datasets.remote.index import Fields, Index
+from feedline.datasets.remote.mirror import Blob, number_of
+from feedline.datasets.remote.parquet import RowGroups, index_parquet
+from feedline.datasets.remote.store import Changed, Store
+from feedline.datasets.remote.tars import checksum, index_tar
+from feedline.datasets.remote.urls import is_url, shown
+from feedline.kernels import layout
+from feedline.kernels.layout import Ints
+
+_INDEX_FORMAT = 1
+_TARS_AT_ONCE, _CHUNKS_AT_ONCE = 8, 16
+_LARGEST_BLOCK, _BLOCKS_IN_BUFFER = 2 << 20, 256
+
+
+class ShardCatalog(Catalog):
+    """A block is a stretch of a tar, or a row group."""
+
+    def __init__(self, store: Store, blobs: list[Blob], fields: Fields, known: Mapping[Blob, Index]) -> None:
+        self.blobs, self._fields = blobs, fields
+        self.indexes = _indexes(store, blobs, fields, known)
+        self.table = table = pa.concat_tables([index.table for index in self.indexes])
+        self._shards = np.arange(len(blobs)).repeat([len(index.table) for index in self.indexes])
+        starts, sizes, self._checks = (table[name].to_numpy() for name in ("start", "size", "check"))
+        is_tar = np.array([index.column is None for index in self.indexes])
+
+        block_bytes = min(max(store.buffer_size // _BLOCKS_IN_BUFFER, 1), _LARGEST_BLOCK)
+        places = np.where(is_tar[self._shards], starts // block_bytes, starts)
+        _, blocks, self._counts = np.unique(self._shards << 40 | places, return_inverse=True, return_counts=True)
+        packed = sum(blob.size for blob, tar in zip(blobs, is_tar, strict=True) if tar)
+        super().__init__(store, blocks, starts, sizes, packed + int(sizes[~is_tar[self._shards]].sum()))
+        if len(sizes) and not is_tar.all():
+            largest = int(np.bincount(blocks, sizes).max())
+            self.width = min(max(store.buffer_size // (4 * largest + 1), 2), MOST_REQUESTS)
+        self._groups = None if is_tar.all() else RowGroups(store)
+        self._identities = np.zeros((len(blobs), layout.IDENTITY_FIELDS), np.int64)
+        for identity, blob, index in zip(self._identities, blobs, self.indexes, strict=True):
+            identity[layout.PATH_HASH] = number_of(blob.url, index.column, fields.image)
+            identity[[layout.SIZE, layout.MODIFIED]] = blob.size, blob.version
+        self._firsts = np.searchsorted(self._shards, np.arange(len(blobs)))
+
+    @property
+    def is_near(self) -> bool:
+        return self._groups is None and all(map(self.store.is_near, self.blobs))
+
+    def name(self, row: int) -> str:
+        return f"{shown(self.blobs[self._shards[row]].url)}#{self.table['name'][row].as_py()}"
+
+    def identities(self, rows: Ints) -> Ints:
+        identities = self._identities[shards := self._shards[rows]]
+        identities[:, layout.PATH_HASH] += rows - self._firsts[shards]
+        return identities
+
+    def fetch(self, rows: list[int]) -> list[bytes]:
+        blob, column = self.blobs[shard := self._shards.item(rows[0])], self.indexes[shard].column
+        starts, sizes = self.starts[rows].tolist(), self.sizes[rows].tolist()
+        if self._groups and column:
+            count = self._counts.item(self.blocks.item(rows[0]))
+            return self._groups.images(blob, column, starts[0], self._checks[rows].tolist(), count, count * sizes[0])
+        data = self.store.read(blob, starts[0], starts[-1] + sizes[-1])
+        return [data[start - starts[0] : start - starts[0] + size] for start, size in zip(starts, sizes, strict=True)]
+
+    def checked(self, row: int, data: bytes) -> bytes:
+        blob = self.blobs[shard := self._shards.item(row)]
+        if self.indexes[shard].column:
+            if not data:
+                raise ValueError(f"{self.name(row)} has no image bytes; it is empty, or only names a file")
+        elif (check := self._checks.item(row)) and check != checksum(data):
+            if self.store.mirror:
+                self.store.mirror.discard(blob.url)
+            raise Changed.of(blob)
+        return data
+
+    def _current(self) -> Self:
+        if (blobs := stat_all(self.store, [blob.url for blob in self.blobs])) == self.blobs:
+            return self
+        return type(self)(self.store, blobs, self._fields, dict(zip(self.blobs, self.indexes, strict=True)))
+
+
+def stat_all(store: Store, urls: list[str]) -> list[Blob]:
+    return list(concurrently(store.stat, urls) if any(map(is_url, urls)) else map(store.stat, urls))
+
+
+def _indexes(store: Store, blobs: list[Blob], fields: Fields, known: Mapping[Blob, Index]) -> list[Index]:
+    store.hold_only(blobs)
+    # Indexing downloads a tar. If they all fit, that is the only time.
+    hold = store.mirror is None and sum(blob.size for blob in blobs) <= store.buffer_size
+    width = _CHUNKS_AT_ONCE // min(max(len(blobs) - len(known.keys() & blobs), 1), _TARS_AT_ONCE)
+
+    def index_of(blob: Blob) -> Index:
+        if blob in known:
+            return known[blob]
+        name, version = f"index of {blob.url} with {fields}", number_of(_INDEX_FORMAT, blob)
+        if store.mirror and (stored := store.mirror.read_whole(name, version)):
+            return Index.from_bytes(stored)
+        index = (
+            index_parquet(store, blob, fields)
+            if _is_parquet(store, blob)
+            else index_tar(store, blob, fields, width, hold)
+        )
+        if store.stat(blob.url) != blob:
+            raise OSError(f"{shown(blob.url)} changed while it was being indexed")
+        if store.mirror:
+            stored = index.to_bytes()
+            store.mirror.write(Blob(name, len(stored), version), 0, stored, needs_room=False)
+        return index
+
+    if not any(is_url(blob.url) for blob in blobs):
+        return list(map(index_of, blobs))  # Threads would only fight over the GIL.
+    only_footers = all(blob.url.endswith(".parquet") for blob in blobs)
+    return list(concurrently(index_of, blobs, MOST_REQUESTS if only_footers else _TARS_AT_ONCE))
+
+
+def _is_parquet(store: Store, blob: Blob) -> bool:
+    name = shown(blob.url).lower()
+    return name.endswith(".parquet") or (not name.endswith(".tar") and store.read(blob, 0, 4) == b"PAR1")

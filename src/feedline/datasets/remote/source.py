@@ -1,0 +1,79 @@
+"""Shards and remote folders on the compiled, cached path."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.datasets.folder import DECODING
+from feedline.datasets.remote.ahead import ReadAhead
+from feedline.datasets.remote.catalog import Catalog
+from feedline.datasets.sources import ImageSource
+from feedline.images.cache import Cache
+from feedline.images.decode import Decoded, Decoding, decode_bytes
+from feedline.images.files import Files, Reading
+from feedline.images.picture import Pictures
+from feedline.images.reader import read_files
+from feedline.kernels import layout
+from feedline.kernels.layout import Ints
+from feedline.system.meter import Meter
+
+
+@dataclass
+class _Rows:
+    """An `Origin`."""
+
+    catalog: Catalog
+    rows: Ints
+    ahead: ReadAhead | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def identities(self) -> Ints:
+        return self.catalog.identities(self.rows)
+
+    def may_be_kept(self, identity: Ints) -> bool:
+        return True
+
+    def decode(self, n: int, decoding: Decoding) -> Decoded:
+        row = self.rows.item(n)
+        return decode_bytes(self.catalog.read(row, self.ahead), decoding, lambda: self.catalog.name(row))
+
+    def read_part(self, n: int, identity: Ints, start: int, count: int) -> bytes:
+        data = self.catalog.read(self.rows.item(n), self.ahead)
+        return data[start : start + count] if self.catalog.fits(self.rows.item(n), data) else b""
+
+
+class CatalogSource(ImageSource):
+    has_files = True
+    _ahead: ReadAhead | None = None
+
+    @property
+    def horizon(self) -> int:
+        return 0 if self.dataset.catalog.is_near else self.dataset.catalog.horizon
+
+    def foresee(self, indices: Ints, reading: Reading, cache: Cache | None) -> None:
+        catalog, rows = self.dataset.catalog, self.dataset.rows_at(indices)
+        cached = Files(_Rows(catalog, rows), DECODING, cache, Meter()).cached_pixels(reading)[:, layout.ADDRESS]
+        if (ahead := self._ahead) is None or ahead.catalog is not catalog:
+            self.rest()
+            ahead = self._ahead = ReadAhead(catalog)
+        ahead.expect(rows, np.equal(cached, 0))
+
+    def rest(self) -> None:
+        ahead, self._ahead = self._ahead, None
+        if ahead:
+            ahead.close()
+
+    def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
+        origin = _Rows(self.dataset.catalog, self.dataset.rows_at(indices), self._ahead)
+        try:
+            yield from read_files(Files(origin, DECODING, cache, meter), reading)
+        finally:
+            if origin.ahead:
+                origin.ahead.release(origin.rows)
+
+    def targets(self, indices: Ints) -> list[Any]:
+        return self.dataset.targets_at(indices)

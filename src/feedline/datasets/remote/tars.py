@@ -1,0 +1,145 @@
+"""WebDataset tars: the files whose names agree up to the first dot are one sample."""
+
+import contextlib
+import json
+import posixpath
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import xxhash
+
+from feedline.datasets.listing import is_image_name, is_junk
+from feedline.datasets.remote.index import LABEL_NAMES, Fields, Index, label_text, table_of, usual_label
+from feedline.datasets.remote.mirror import Blob
+from feedline.datasets.remote.store import Store
+from feedline.datasets.remote.tar_members import Member, members
+from feedline.datasets.remote.urls import is_url, shown
+from feedline.system.wording import some
+
+_LARGEST_LABEL = 16 << 20
+
+
+class _File(NamedTuple):
+    name: str
+    start: int
+    size: int
+    check: int = 0
+    label: str | None = None
+
+
+def checksum(data: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(data) >> 1 | 1
+
+
+def index_tar(store: Store, blob: Blob, fields: Fields, width: int, hold: bool) -> Index:
+    """A remote tar passes by in full, which is quicker than a request for each header and gives checksums too."""
+    title = shown(blob.url)
+    with _reader(store, blob, width, hold) as read:
+        samples = _samples(members(read, blob.size, title), _Looker(read, fields, title, is_url(blob.url)))
+    rows = [row for key, files in samples if (row := _row(files, fields, f"{title}#{key}"))]
+    if samples and not rows:
+        endings = sorted({ending for _, files in samples for ending in files})
+        raise ValueError(f"{title} has no images; its files end in {some(endings, 10)}. Name the ending with image=")
+    return Index(table_of(*(zip(*rows, strict=True) if rows else [()] * 5)))
+
+
+@contextlib.contextmanager
+def _reader(store: Store, blob: Blob, width: int, hold: bool) -> Iterator[Callable[[int, int], bytes]]:
+    if not is_url(blob.url):
+        with open(blob.url, "rb", buffering=4096) as file:
+            yield lambda start, count: (file.seek(start), file.read(count))[1]
+        return
+    chunks = store.stream(blob, width, hold)
+    chunk, at = b"", 0
+
+    def read(start: int, count: int) -> bytes:
+        nonlocal chunk, at
+        parts = [chunk[start - at : start - at + count]]
+        while start + count > at + len(chunk) and (following := next(chunks, b"")):
+            chunk, at = following, at + len(chunk)
+            parts.append(chunk[max(start - at, 0) : start - at + count])
+        return b"".join(parts)
+
+    try:
+        yield read
+        read(blob.size, 1)  # the padding, without which it would not be held
+    finally:
+        chunks.close()
+
+
+class _Looker(NamedTuple):
+    """Takes from a file what the index needs, while its bytes pass by."""
+
+    read: Callable[[int, int], bytes]
+    fields: Fields
+    title: str
+    with_checksums: bool
+
+    def __call__(self, member: Member, ending: str) -> _File:
+        file, wanted = _File(*member[:3]), self.fields.label
+        if _is_image(ending, self.fields):
+            return file._replace(check=checksum(self.read(file.start, file.size))) if self.with_checksums else file
+        is_label = ending == wanted.lower() if isinstance(wanted, str) else wanted is None and ending in LABEL_NAMES
+        if not (is_label or (ending == "json" and wanted is not False)) or file.size > _LARGEST_LABEL:
+            return file
+        data = self.read(file.start, file.size)
+        return file._replace(label=self._in_json(data, file.name, is_label) if ending == "json" else label_text(data))
+
+    def _in_json(self, data: bytes, name: str, is_label: bool) -> str | None:
+        try:
+            record = json.loads(data)
+        except ValueError as error:
+            raise ValueError(f"{self.title}#{name} is not valid JSON: {error}") from None
+        if not isinstance(record, dict):
+            return label_text(record) if is_label else None
+        key = None if is_label else self.fields.label
+        key = key or usual_label(record, f"{self.title}#{name}")
+        return label_text(record[key]) if key in record else None
+
+
+def _is_image(ending: str, fields: Fields) -> bool:
+    return is_image_name(f"a.{ending}") if fields.image is None else ending == fields.image.lower().lstrip(".")
+
+
+def _samples(found: Iterator[Member], look: _Looker) -> list[tuple[str, dict[str, _File]]]:
+    """Each sample's key, and its files by their endings. They need not be next to each other."""
+    samples: list[tuple[str, dict[str, _File]]] = []
+    latest: dict[str, dict[str, _File]] = {}
+    by_name: dict[str, _File] = {}
+    for member in found:
+        if any(map(is_junk, member.name.split("/"))):
+            continue
+        folder, slash, name = member.name.rpartition("/")
+        stem, _, ending = name.partition(".")
+        key, ending = folder + slash + stem, ending.lower()
+        if member.link is None:
+            file = look(member, ending)
+        elif (link := posixpath.normpath(posixpath.join(folder * member.is_soft, member.link))) in by_name:
+            file = by_name[link]._replace(name=member.name)
+        elif _is_image(ending, look.fields):
+            raise ValueError(f"{look.title}#{member.name} is only a link to {member.link}. Pack it with tar -h")
+        else:
+            continue
+        if key not in latest or ending in latest[key]:
+            latest[key] = {}
+            samples.append((key, latest[key]))
+        latest[key][ending] = by_name[member.name] = file
+    return samples
+
+
+def _row(files: dict[str, _File], fields: Fields, title: str) -> tuple[str, str, int, int, int] | None:
+    images = [ending for ending in files if _is_image(ending, fields)]
+    labelled = [ending for ending, file in files.items() if file.label is not None]
+    if len(images) > 1:
+        raise ValueError(f"{title} has several images: {some(images)}. Choose one with image=")
+    if not images:
+        if labelled and labelled != ["json"]:
+            raise ValueError(f"{title} has a label but no image, only {some(list(files))}. Name its ending with image=")
+        return None
+    if isinstance(fields.label, str) and not labelled:
+        raise ValueError(f"{title} has no file or JSON key {fields.label!r}; its files end in {some(list(files), 10)}")
+    if len(labelled) > 1:
+        labelled = [ending for ending in labelled if ending != "json"]
+        labelled = labelled if len(labelled) == 1 else [usual_label(labelled, title) or ""]
+    image = files[images[0]]
+    return image.name, (files[labelled[0]].label or "") if labelled else "", image.start, image.size, image.check
