@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from feedline.loader.dataloader import DataLoader as DataLoader
     from feedline.loader.padding import pad_collate as pad_collate
     from feedline.sampling.balanced import BalancedSampler as BalancedSampler
+    from feedline.sampling.distributed import DistributedSampler as DistributedSampler
     from feedline.sampling.lengths import LengthBatchSampler as LengthBatchSampler
 
 __version__ = "0.1.0"
@@ -36,6 +37,7 @@ _HOMES = {
     "split": "feedline.datasets.splitting",
     "statistics": "feedline.doctor.statistics",
     "DataLoader": "feedline.loader.dataloader",
+    "DistributedSampler": "feedline.sampling.distributed",
     "compile": "feedline.loader.compiled",
     "open_image": "feedline.images.lazy",
     "pad_collate": "feedline.loader.padding",

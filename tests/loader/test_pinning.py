@@ -27,7 +27,7 @@ def test_every_batch_passes_through_the_pinner(photos, workers, last, monkeypatc
         pin = staticmethod(lambda batch: batch if isinstance(batch, dict) else {"pinned": batch})
 
     expected = epochs(make_loader(photos, workers, last))
-    monkeypatch.setattr("feedline.loader.epoch.pinner_if_possible", Marking)
+    monkeypatch.setattr("feedline.loader.epoch.pinner_for", lambda device, asked: Marking)
     assert_same([batch["pinned"] for batch in epochs(make_loader(photos, workers, last, pin_memory=True))], expected)
 
 

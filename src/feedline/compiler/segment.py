@@ -1,9 +1,10 @@
 """A run of transforms that the kernel does in one go."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,17 @@ class Segment:
         self.reading = Reading(self.prefix, any(step.crops for step in self.steps))
         self.pixel_bytes = form.channels * form.dtype.itemsize
         self._values = NO_TABLE if form.values is None else form.values.view(torch.uint8).numpy().reshape(-1)
+
+    @functools.cached_property
+    def in_levels(self) -> "Segment":
+        """The same, but leaving the result as uint8."""
+        segment = copy.copy(self)
+        segment.form, segment._values, segment.pixel_bytes = (
+            replace(self.form, values=None),
+            NO_TABLE,
+            self.form.channels,
+        )
+        return segment
 
     def plan(self, pictures: Pictures, dice: Dice) -> Plan:
         heights, widths = pictures.table[:, layout.FULL_HEIGHT], pictures.table[:, layout.FULL_WIDTH]

@@ -36,6 +36,13 @@ def leaves(dataset: Any) -> list[Any]:
     return list({id(node): node for node in walk(dataset) if not parts(node)}.values())
 
 
+def length_of(sized: Any) -> int | None:
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return None
+
+
 def as_indices(indices: Any) -> Ints:
     found = np.asarray(indices)
     if found.ndim != 1 or found.dtype.kind not in "iu":

@@ -29,7 +29,7 @@ _DIGEST = _sources_digest()
 
 
 def allocating(function: Callable[P, R]) -> Callable[P, R]:
-    """A function that only kernels call, and that may make arrays. Leaving out its Python wrapper shortens compilation."""
+    """A function that only kernels call, and that may make arrays. Without a Python wrapper it compiles sooner."""
     return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from feedline.datasets.nesting import leaves
+from feedline.datasets.nesting import leaves, length_of
 from feedline.images.budget import Budget, default_budget
 from feedline.images.cache import Cache
 from feedline.images.memory_cache import MemoryCache
@@ -77,7 +77,7 @@ class CacheKeeper:
 
     def begin_epoch(self, wish: Wish, last: Meter | None = None, last_samples: int = 0) -> None:
         """Drop the cache if this epoch could use little of it, going by the last one."""
-        self._wish, self._length = wish, _length_of(self._dataset)
+        self._wish, self._length = wish, length_of(self._dataset) or 0
         cache = _CACHES.get(self._key)
         if cache is not None and (cache.is_worn_out() or (last and self._is_full_of_others(cache, last, last_samples))):
             del _CACHES[self._key]
@@ -113,10 +113,3 @@ class CacheKeeper:
 
 def _root_of(dataset: Any) -> Any:
     return root if isinstance(root := getattr(dataset, "root", None), str | os.PathLike) else None
-
-
-def _length_of(dataset: Any) -> int:
-    try:
-        return len(dataset)
-    except (TypeError, NotImplementedError):
-        return 0

@@ -1,6 +1,7 @@
 """The public loader."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
@@ -8,10 +9,13 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, IterDataPipe, MapDataPipe, Sampler
 
 from feedline.loader.caching import CacheSetting, Folder, parse_folder, parse_setting
+from feedline.loader.device import DeviceSetting, Mover, parse_device
 from feedline.loader.epoch import Epoch
 from feedline.loader.explain import Explanation, explain
 from feedline.loader.failures import plain_index
 from feedline.loader.plan import choose_work
+from feedline.loader.resume.progress import samplers_of
+from feedline.loader.resume.state import State
 from feedline.loader.runtime import Runtime, needs_processes, request_of
 from feedline.loader.stats import Stats
 from feedline.system.mapping import CAN_SHARE
@@ -29,6 +33,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         cache: `True` keeps decoded images in up to a quarter of the available memory, which all loaders share.
             A number of bytes or a size like `"8GB"` gives this loader a budget of its own. `False` keeps nothing.
         cache_dir: Keep the cache in this folder instead, where later runs and other ranks find it.
+        device: Deliver batches there. Compiled images travel as uint8 and are normalised on arrival.
         on_error: `"skip"` puts another sample in the place of one that fails, and logs it.
         max_errors: How many samples may be skipped in an epoch. By default 100, or 1% of the dataset if that is more.
     """
@@ -56,6 +61,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         threads: int | None = None,
         cache: CacheSetting = True,
         cache_dir: Folder = None,
+        device: DeviceSetting = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_errors: int | None = None,
     ) -> None:
@@ -79,13 +85,14 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             in_order=in_order,
         )
         self.threads, self.cache, self.cache_dir = threads, cache, cache_dir
-        self.on_error, self.max_errors = on_error, max_errors
+        self.device, self.on_error, self.max_errors = device, on_error, max_errors
         self._check_own_arguments()
         self._kept: Runtime | None = Runtime(self.dataset)
 
     def _check_own_arguments(self) -> None:
         parse_setting(self.cache)
         parse_folder(self.cache_dir, self.cache)
+        parse_device(self.device)
         for name, value, least in (("threads", self.threads, 1), ("max_errors", self.max_errors, 0)):
             if value is not None and (not isinstance(value, int) or isinstance(value, bool) or value < least):
                 raise ValueError(f"{name} must be None or a whole number of at least {least}, not {value!r}")
@@ -114,7 +121,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         if self.num_workers and self.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be greater than 0")
         if self._needs_torchs_iterator():
-            return super().__iter__()
+            device = parse_device(self.device)
+            return super().__iter__() if device is None else map(Mover(device, self.pin_memory), super().__iter__())
         if not self.persistent_workers:
             self.check_worker_number_rationality()
         return Epoch(self, self._runtime)
@@ -127,9 +135,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     def forever(self) -> Iterator[Any]:
         """Batches without end, epoch after epoch. A sampler that has `set_epoch` is told each new one."""
-        candidates = (self.batch_sampler, getattr(self.batch_sampler, "sampler", None), self.sampler)
-        sampler: Any = next((sampler for sampler in candidates if hasattr(sampler, "set_epoch")), None)
-        epoch = getattr(sampler, "epoch", 0)
+        sampler = next((sampler for sampler in samplers_of(self) if hasattr(sampler, "set_epoch")), None)
+        epoch = 0
         while True:
             empty = True
             for batch in self:
@@ -140,8 +147,18 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
                     "forever() got no batch in a whole epoch: the dataset is empty, or drop_last drops all"
                 )
             if sampler is not None:
-                epoch += 1
+                epoch = getattr(sampler, "epoch", epoch) + 1
                 sampler.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the latest iterator is, counting the batches delivered. Plain data, and the same on every rank."""
+        return self._runtime.state(self, choose_work(request_of(self))).to_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Have the next `iter()` go on from there: with the rest of that epoch or, if it had ended, with the next."""
+        if self._needs_torchs_iterator():
+            warnings.warn("this loader runs on torch's own iterator, and will start its epoch again", stacklevel=2)
+        self._runtime.load(self, choose_work(request_of(self)), State.from_dict(state))
 
     def explain(self) -> Explanation:
         """How batches will be made, why, and the one change that would make it faster."""

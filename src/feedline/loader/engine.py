@@ -12,6 +12,9 @@ class Delivery(NamedTuple):
     data: Any
     indices: Any
     skipped: list[Skipped]
+    number: int  # of its turn
+    worker: int = 0
+    stream_state: Any = None  # an IterableDataset's own, in a worker, just after this batch
 
 
 class Engine(Protocol):
@@ -31,7 +34,7 @@ class InlineEngine:
         batch = Batch(turn)
         self._site.meter.restart()
         try:
-            return Delivery(self._work.make(batch, self._site), batch.indices, batch.skipped)
+            return Delivery(self._work.make(batch, self._site), batch.indices, batch.skipped, turn.number)
         except StreamEnded:
             return None
 

@@ -7,13 +7,13 @@ from collections import deque
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-import torch
-
+from feedline.loader.device import Mover, parse_device
 from feedline.loader.engine import Delivery, Engine
 from feedline.loader.failures import Skipped
-from feedline.loader.pinning import pinner_if_possible
+from feedline.loader.pinning import pinner_for
 from feedline.loader.plan import choose_work
-from feedline.loader.runtime import Runtime, context_of, needs_processes, order_of, request_of
+from feedline.loader.resume.progress import Progress
+from feedline.loader.runtime import Runtime, context_of, needs_processes, request_of
 from feedline.loader.threads import ThreadEngine
 from feedline.loader.work.stream import StreamWork
 from feedline.system.mapping import CAN_SHARE, keep_freed_memory
@@ -26,35 +26,33 @@ _USUAL_MAX_ERRORS, _USUAL_MAX_SHARE = 100, 0.01
 
 class Epoch:
     def __init__(self, loader: "DataLoader[Any]", runtime: Runtime) -> None:
-        started = perf_counter()
         self._loader, self._runtime = loader, runtime
-        self._engines: deque[Engine] = deque()  # A second one takes over when the first has run out.
-        self._close = weakref.finalize(self, _close_all, self._engines, os.getpid())
-        self._pinner = pinner_if_possible() if loader.pin_memory else None
-        self._skipped: set[str] = set()
+        device = parse_device(loader.device)
+        self._pinner = pinner_for(device, loader.pin_memory)
+        self._mover = None if device is None else Mover(device, pinned=self._pinner is not None)
         self._refusal: str | None = None
         keep_freed_memory()
+        self._start()
 
-        # The sampler and the seed draw from torch's generator in the order that torch's own iterator does.
-        self._order = order_of(loader)
-        self._seed = int(
-            torch.empty((), dtype=torch.int64, device=_device_of(loader)).random_(generator=loader.generator)
-        )
-        self._order.start(self._seed, lead=loader.num_workers * (loader.prefetch_factor or 0))
-
+    def _start(self) -> None:
+        started, loader, runtime = perf_counter(), self._loader, self._runtime
         self._work = work = choose_work(request_of(loader))
         self._is_stream = isinstance(work, StreamWork)
-        runtime.begin_epoch(loader, work)
+        self._skipped: set[str] = set()
+        self._engines: deque[Engine] = deque()  # A second one takes over when the first has run out.
+        self._progress = progress = runtime.begin_epoch(loader, work)
+        self._close = weakref.finalize(self, _close_all, self._engines, progress, os.getpid())
         self._tally = runtime.tally
         if needs_processes(loader, work):
             self._start_processes()
         else:
-            self._engines.append(runtime.local_engine(loader, work, self._order, self._pinner))
+            self._engines.append(runtime.local_engine(loader, work, progress, self._pinner))
+        progress.started()
         self._tally.started, self._tally.latest = started, perf_counter()
         self._tally.waited = self._tally.latest - started
 
     def _start_processes(self) -> None:
-        arguments = self._loader, self._work, self._order, self._seed, self._pinner, self._tally.meter
+        arguments = self._loader, self._work, self._progress, self._pinner, self._tally.meter
         self._engines.append(self._runtime.process_engine(*arguments))
 
     def __iter__(self) -> "Epoch":
@@ -66,11 +64,18 @@ class Epoch:
     def __next__(self) -> Any:
         asked = perf_counter()
         delivery = self._next_delivery()
+        if delivery is None and self._progress.may_be_over and self._tally.batches == 0:
+            self._close()
+            self._start()
+            delivery = self._next_delivery()
         if delivery is None:
+            self._progress.ended = True
             raise StopIteration
         if delivery.skipped:
             self._count_skipped(delivery.skipped)
         data = self._pinner.pin(delivery.data) if self._pinner else delivery.data
+        data = self._mover(data) if self._mover else data
+        self._progress.deliver(delivery)
         tally = self._tally
         tally.samples += len(delivery.indices)
         tally.batches += 1
@@ -86,7 +91,7 @@ class Epoch:
         if self._refusal:
             raise RuntimeError(self._refusal)
         if self._engines:
-            self._order.advance(0 if self._is_stream and self._loader.num_workers else 1)
+            self._progress.advance()
         while self._engines:
             engine = self._engines[0]
             if (delivery := engine.next()) is not None:
@@ -131,10 +136,8 @@ class Epoch:
         raise NotImplementedError("a DataLoader's iterator cannot be pickled")
 
 
-def _device_of(loader: "DataLoader[Any]") -> torch.device | None:
-    return None if loader.generator is None else loader.generator.device
-
-
-def _close_all(engines: deque[Engine], owner: int) -> None:
-    while engines and os.getpid() == owner:
-        engines.popleft().close()
+def _close_all(engines: deque[Engine], progress: Progress, owner: int) -> None:
+    if os.getpid() == owner:
+        while engines:
+            engines.popleft().close()
+        progress.close()

@@ -1,5 +1,6 @@
 """Page-locked batches. They come from torch's host allocator, which knows when a `non_blocking` copy has finished."""
 
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,22 +13,32 @@ from feedline.loader import torch_internals
 class Pinner:
     """Works from any thread. A new thread would otherwise open a context on device 0."""
 
-    def __init__(self) -> None:
-        self._device = torch.accelerator.current_device_index()
+    def __init__(self, device: int | None) -> None:
+        self._device = torch.accelerator.current_device_index() if device is None else device
+        self._caller = threading.current_thread()
+
+    def _choose_device(self) -> None:
+        if threading.current_thread() is not self._caller:
+            torch.accelerator.set_device_index(self._device)
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        torch.accelerator.set_device_index(self._device)
+        self._choose_device()
         return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
 
     def pin(self, batch: Any) -> Any:
-        torch.accelerator.set_device_index(self._device)
+        self._choose_device()
         return torch_internals.pin(batch)
 
 
-def pinner_if_possible() -> Pinner | None:
+def pinner_for(device: torch.device | None, asked: bool) -> Pinner | None:
+    """Batches that go to an accelerator are pinned without being asked."""
+    goes_there = device is not None and device.type not in ("cpu", "meta")
+    if not (asked or goes_there):
+        return None
     accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     if accelerator is not None and accelerator.type != "mps":
-        return Pinner()
-    reason = "it is not supported on MPS" if accelerator else "no accelerator is found"
-    warnings.warn(f"'pin_memory' argument is set as true but {reason}, so batches are not pinned", stacklevel=4)
+        return Pinner(device.index if device and goes_there else None)
+    if asked:
+        reason = "it is not supported on MPS" if accelerator else "no accelerator is found"
+        warnings.warn(f"'pin_memory' argument is set as true but {reason}, so batches are not pinned", stacklevel=4)
     return None

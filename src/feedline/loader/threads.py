@@ -76,7 +76,7 @@ class ThreadEngine:
         expected = max(self._pace.seconds * len(batch) / self._threads - away / 2, 0)
         self._late = self._late + 1 if away > _NOTICEABLE and self._waited > expected + _NOTICEABLE else 0
         self._left_at = perf_counter()
-        return Delivery(data, batch.indices, batch.skipped)
+        return Delivery(data, batch.indices, batch.skipped, batch.turn.number)
 
     def _prepared_pieces(self, batch: Batch) -> Iterator[Piece]:
         done = 0

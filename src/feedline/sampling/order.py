@@ -2,19 +2,18 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
-from torch.utils.data import (
-    BatchSampler,
-    DistributedSampler,
-    RandomSampler,
-    SequentialSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
+import torch
+from torch.utils import data
+from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler, SubsetRandomSampler, WeightedRandomSampler
+
+from feedline.sampling.distributed import DistributedSampler
 
 _FINISHED_LISTS = type(iter([0])), type(iter((0,))), type(iter(range(0)))
+_ROOM = 1 << 32  # positions for each batch
+_DRAW_ONCE = RandomSampler, SubsetRandomSampler, WeightedRandomSampler, DistributedSampler
 
 
 class Turn(NamedTuple):
@@ -22,13 +21,17 @@ class Turn(NamedTuple):
 
     seed: int  # the epoch's
     number: int
-    position: int  # of its first sample
+    position: int  # of its first sample, in a numbering that has a place for each sample of the epoch
     indices: Any  # a sequence, of one index if the loader does not batch
     spares: Sequence[Any] = ()  # samples that may stand in for one that fails
 
 
-def iterates_like(sampler: Any, *stock: type) -> bool:
-    return any(getattr(type(sampler), "__iter__", None) is kind.__iter__ for kind in stock)  # type: ignore[attr-defined]
+def iterates_like(sampler: Any, *stock: Any) -> bool:
+    return any(getattr(type(sampler), "__iter__", None) is kind.__iter__ for kind in stock)
+
+
+def is_stock(sampler: Any) -> bool:
+    return iterates_like(sampler, BatchSampler, SequentialSampler, data.DistributedSampler, *_DRAW_ONCE)
 
 
 class _Observed:
@@ -43,42 +46,61 @@ class _Observed:
         return self.iterator
 
 
+class _ShuffledArrays:
+    """What `BatchSampler` makes of a plain `RandomSampler`, as slices of one array and ten times as fast."""
+
+    def __init__(self, batches: BatchSampler, length: int) -> None:
+        self._size = batches.batch_size
+        self._length, self._end = length, length - length % self._size if batches.drop_last else length
+
+    def __iter__(self) -> Iterator[Any]:
+        generator = torch.Generator().manual_seed(int(torch.empty((), dtype=torch.int64).random_()))
+        order = torch.randperm(self._length, generator=generator).numpy()
+        yield from (order[start : start + self._size] for start in range(0, self._end, self._size))
+
+
 class Order:
     """A sampler may react to training or share a generator with it, so when it is read can change what it gives."""
 
-    def __init__(self, sampler: Iterable[Any], batched: bool, with_spares: bool = False) -> None:
+    def __init__(self, sampler: Any, batched: bool, with_spares: bool = False, takes_arrays: bool = False) -> None:
         self._batched, self._with_spares = batched, with_spares
-        self._per_turn = 1
-        if iterates_like(sampler, BatchSampler):
-            assert isinstance(sampler, BatchSampler)
-            self._inner, self._per_turn = _Observed(sampler.sampler), sampler.batch_size
-            self._keys = BatchSampler(self._inner, sampler.batch_size, sampler.drop_last)
-        else:
-            self._keys = self._inner = _Observed(sampler)  # type: ignore[assignment]
-        self._iterator: Iterator[Any] | None = iter(self._keys)
+        self.is_regrouped = iterates_like(sampler, BatchSampler)
+        self.sampler: Any = sampler.sampler if self.is_regrouped else sampler
+        self.per_turn: int = sampler.batch_size if self.is_regrouped else 1  # items of `self.sampler`
+        self._observed = _Observed(self.sampler)
+        self._keys: Iterable[Any] = self._observed
+        if self.is_regrouped and takes_arrays and batched and _is_plain_shuffle(self.sampler):
+            self._keys = _ShuffledArrays(sampler, len(self.sampler))
+        elif self.is_regrouped:
+            self._keys = BatchSampler(self._observed, sampler.batch_size, sampler.drop_last)
+        self._iterator: Iterator[Any] | None = None
         self._waiting: deque[Turn] = deque()
-        self._last: Turn | None = None
-        self._seed = self._due = self._read = 0
+        self._previous: Any = ()
         self._free: float = 0
+        self.seed = self.due = self.read = 0
+        self.on_read: Callable[[Turn], Turn] | None = None
 
-    def start(self, seed: int, lead: int) -> None:
-        """`lead` is how many batches torch would read before the first is asked for."""
-        self._seed = seed
-        if lead:
-            self._iterator = iter(self._keys)  # torch does this twice when it has workers.
-            self.advance(lead)
+    def open(self) -> None:
+        self._iterator = iter(self._keys)
 
     def advance(self, count: int = 1) -> None:
-        """Call once for each batch that is asked for."""
-        self._due += count
-        while self._read < self._due and self._iterator is not None:
+        """Call once for each batch that is asked for, or with as many as torch would read beforehand."""
+        self.due += count
+        while self.read < self.due and self._iterator is not None:
             self._read_one()
+
+    def count_from(self, number: int) -> None:
+        """For a sampler that will itself leave out what came before."""
+        self.due = self.read = number
 
     def take(self) -> Turn | None:
         """The next batch, if there is one that may be known yet."""
-        if not self._waiting and self._read < self._free and self._iterator is not None:
+        if not self._waiting and self.read < self._free and self._iterator is not None:
             self._read_one()
         return self._waiting.popleft() if self._waiting else None
+
+    def put_back(self, turns: Iterable[Turn]) -> None:
+        self._waiting.extendleft(reversed(list(turns)))
 
     def _read_one(self) -> None:
         assert self._iterator is not None
@@ -89,34 +111,46 @@ class Order:
             return
         if not self._batched:
             key = [key]
-        elif self._keys is self._inner and (isinstance(key, list) or not isinstance(key, Sized)):  # type: ignore[comparison-overlap]
+        elif not self.is_regrouped and (isinstance(key, list) or not isinstance(key, Sized)):
             key = list(key)  # A batch sampler may fill the same list again.
-        last = self._last
-        position = last.position + len(last.indices) if last else 0
-        self._last = Turn(self._seed, self._read, position, key, self._spares(key) if self._with_spares else ())
-        self._waiting.append(self._last)
-        if self._read == 0:
-            self._free = self._settled_turns()
-        self._read += 1
+        self._free = self._free or self._settled_turns()
+        turn = Turn(self.seed, self.read, self.read * _ROOM, key, self._spares(key) if self._with_spares else ())
+        self._waiting.append(self.on_read(turn) if self.on_read else turn)
+        self.read, self._previous = self.read + 1, key
 
     def _settled_turns(self) -> float:
         """How many batches are decided once the first has been read."""
-        sampler: Any = self._inner.sampler
+        sampler = self.sampler
         if iterates_like(sampler, RandomSampler) and sampler.generator is not None:
             # It goes back to the user's generator when the permutation runs out.
-            return 0 if sampler.replacement else len(sampler.data_source) // self._per_turn
-        draws_once = iterates_like(sampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
-        return math.inf if draws_once or isinstance(self._inner.iterator, _FINISHED_LISTS) else 0
+            return 0 if sampler.replacement else len(sampler.data_source) // self.per_turn
+        draws_once = iterates_like(sampler, *_DRAW_ONCE) or isinstance(self._observed.iterator, _FINISHED_LISTS)
+        return math.inf if draws_once else 0
 
     def _spares(self, indices: Any) -> Sequence[Any]:
         """Only samples that the sampler itself can give: it may be what keeps validation apart from training."""
-        sampler: Any = self._inner.sampler
+        sampler = self.sampler
         if iterates_like(sampler, SequentialSampler, RandomSampler):
             return range(len(sampler.data_source))
-        if iterates_like(sampler, DistributedSampler):
+        if iterates_like(sampler, data.DistributedSampler, DistributedSampler) and not getattr(
+            sampler, "sampler", None
+        ):
             return range(len(sampler.dataset))
-        return [*indices, *(self._last.indices if self._last else ())]
+        return [*indices, *self._previous]
 
     @property
     def reads_ahead(self) -> bool:
         return self._free > 0
+
+    @property
+    def draws_when_opened(self) -> bool:
+        return not self.is_regrouped
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self._iterator is None
+
+
+def _is_plain_shuffle(sampler: Any) -> bool:
+    plain = iterates_like(sampler, RandomSampler) and sampler.generator is None and not sampler.replacement
+    return plain and sampler.num_samples == len(sampler.data_source)

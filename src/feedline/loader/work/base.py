@@ -36,6 +36,7 @@ class Request:
     skips_errors: bool = False
     batch_size: int = 1
     drop_last: bool = False
+    sends_levels: bool = False  # whether images may be left as uint8, for a device to look up
 
     @property
     def only_stacks(self) -> bool:

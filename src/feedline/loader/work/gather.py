@@ -47,8 +47,10 @@ class GatherWork(Work):
 
     def make(self, batch: Batch, site: Site) -> Any:
         try:
-            # Packing reads a list of ints three times as fast as NumPy does.
-            rows = np.frombuffer(struct.pack(f"{len(batch.indices)}q", *batch.indices), np.int64)
+            rows = batch.indices
+            if type(rows) is not np.ndarray or rows.dtype != np.int64 or rows.ndim != 1:
+                # Packing reads a list of ints three times as fast as NumPy does.
+                rows = np.frombuffer(struct.pack(f"{len(rows)}q", *rows), np.int64)
             for chosen in self._subsets:
                 rows = chosen.take(rows)
             tensors = self._gather(rows)

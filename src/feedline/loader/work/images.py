@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import default_collate, default_convert
 
 from feedline import kernels
@@ -21,6 +22,7 @@ from feedline.images.cache import Cache
 from feedline.images.lazy import InMemory, LazyImage
 from feedline.images.picture import Pictures
 from feedline.kernels.layout import Ints
+from feedline.loader.device import Levels
 from feedline.loader.work.base import Batch, Piece, Request, Site, Work
 from feedline.sampling.order import Turn
 
@@ -53,6 +55,14 @@ def _recipes(sources: Iterable[ImageSource]) -> Iterable[Recipe]:
         yield Recipe(source, *lowered[key], source.dataset.target_transform)
 
 
+def _common_values(recipes: Iterable[Recipe]) -> torch.Tensor | None:
+    """What the levels stand for, if that is all there is to every image."""
+    first, *others = forms = [recipe.head.form for recipe in recipes]
+    if first.values is None or any(form.patched or form.dtype is not first.dtype for form in forms):
+        return None
+    return first.values if all(torch.equal(form.levels(), first.values) for form in others) else None
+
+
 class ImageWork(Work):
     uses_threads = True
 
@@ -64,6 +74,9 @@ class ImageWork(Work):
         self.runs_python = not (all_compiled and request.collate_fn in (default_collate, default_convert))
         gives_tensors = all(recipe.head.form.kind is not Kind.PILLOW for recipe in recipes)
         self.writes_in_place = all_compiled and gives_tensors and request.collates_by_default
+        self._values = (
+            _common_values(recipes) if request.sends_levels and request.only_stacks and self.writes_in_place else None
+        )
         self.needs_seed = any(recipe.head.random for recipe in recipes)
         self.prefixes = tuple(sorted({recipe.head.prefix.key for recipe in recipes if recipe.head.prefix}))
 
@@ -77,7 +90,7 @@ class ImageWork(Work):
     def prepare(self, pieces: Sequence[Piece], site: Site, in_place: bool = True) -> None:
         """A piece's `prepared` is each sample's recipe, image (unless that is in the batch already) and target."""
         in_place = in_place and self.writes_in_place
-        indices = as_indices([index for piece in pieces for index in piece.indices])
+        indices = np.concatenate([as_indices(piece.indices) for piece in pieces])
         counts = np.array([piece.stop - piece.start for piece in pieces])
         owners = np.repeat(np.arange(len(pieces)), counts)
         offsets = np.arange(len(indices)) + ([piece.stop for piece in pieces] - counts.cumsum())[owners]
@@ -86,7 +99,8 @@ class ImageWork(Work):
 
         for leaf, local, places in locate(self.request.dataset, indices):
             recipe = recipes[places] = self.recipes[id(leaf)]
-            head, source = recipe.head, recipe.source
+            source = recipe.source
+            head = recipe.head.in_levels if in_place and self._values is not None else recipe.head
             targets[places] = _objects(source.targets(local))
             cache = site.cache() if source.has_files else None
             reading = head.reading._replace(with_info=head.form.kind is Kind.PILLOW)
@@ -111,7 +125,8 @@ class ImageWork(Work):
             pieces = list(pieces)
             if pieces and all(piece.prepared for piece in pieces):
                 targets = [target for piece in pieces for target in piece.prepared[2].tolist()]
-                return self.collate(batch, targets, site, lambda labels: [batch.tensors[0], labels])
+                images = batch.tensors[0] if self._values is None else Levels(batch.tensors[0], self._values)
+                return self.collate(batch, targets, site, lambda labels: [images, labels])
         return self.collate(batch, self.samples(batch, pieces, site), site)
 
     def samples(self, batch: Batch, pieces: Iterable[Piece], site: Site) -> list[Any]:
@@ -133,7 +148,7 @@ class ImageWork(Work):
 
     def _sample(self, piece: Piece, offset: int, site: Site) -> Any:
         batch, n = piece.batch, offset - piece.start
-        if piece.prepared is None:
+        if piece.prepared is None or self._values is not None:
             return self._alone(batch.turn, offset, batch.indices[offset], site)
         recipes, images, targets = piece.prepared
         image, images[n] = images[n], None

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from feedline.loader.crew import Crew, Task
 from feedline.loader.engine import Delivery
 from feedline.loader.pinning import Pinner
+from feedline.loader.work.stream import StreamPlace
 from feedline.loader.workers.pool import Pool, Ticket
 from feedline.loader.workers.protocol import MOST_JOBS_QUEUED, Job, Made
 from feedline.loader.workers.shipping import Failure
@@ -76,7 +77,9 @@ class _ProcessEngine:
         if isinstance(answer, Failure):
             raise answer.rebuild()
         self._meter.add(answer.meter)
-        return Delivery(answer.data, answer.indices or ticket.job.turn.indices, answer.skipped)
+        turn = ticket.job.turn
+        indices = answer.indices or turn.indices
+        return Delivery(answer.data, indices, answer.skipped, turn.number, ticket.worker, answer.stream_state)
 
     def close(self) -> None:
         self._pinner_crew.close()
@@ -126,11 +129,14 @@ class MapEngine(_ProcessEngine):
 class StreamEngine(_ProcessEngine):
     """Workers take turns until their streams end, as in torch."""
 
-    def __init__(self, pool: Pool, terms: Terms, meter: Meter, seed: int) -> None:
+    def __init__(
+        self, pool: Pool, terms: Terms, meter: Meter, seed: int, places: list[StreamPlace], first: int
+    ) -> None:
         super().__init__(pool, terms, meter)
         self._seed, self._serial = seed, next(_stream_serials)
-        self._asked = [0 for _ in self._workers]
+        self._asked, self._unopened = [place.batches for place in places], dict(enumerate(places))
         self._due = deque([*self._workers] * min(terms.prefetch, MOST_JOBS_QUEUED))
+        self._due.rotate(-first)
         pool.live_streams.add(self._serial)
 
     def next(self) -> Delivery | None:
@@ -148,7 +154,8 @@ class StreamEngine(_ProcessEngine):
             number = self._asked[worker]
             self._asked[worker] += 1
             turn = Turn(self._seed, number, number * size, range(number * size, (number + 1) * size))
-            self._tickets.append(self._pool.submit(worker, Job(turn, self._serial, tuple(self._pool.live_streams))))
+            job = Job(turn, self._serial, tuple(self._pool.live_streams), self._unopened.pop(worker, None))
+            self._tickets.append(self._pool.submit(worker, job))
 
     def close(self) -> None:
         self._pool.live_streams.discard(self._serial)

@@ -21,7 +21,7 @@ from feedline.loader import torch_internals
 from feedline.loader.failures import name_samples
 from feedline.loader.plan import choose_work
 from feedline.loader.work.base import WHOLE_BATCH, Batch, Site, Work
-from feedline.loader.work.stream import StreamEnded, StreamWork
+from feedline.loader.work.stream import StreamEnded, StreamWork, own_state
 from feedline.loader.workers.parcel import Packer
 from feedline.loader.workers.protocol import GRACE, MESSAGE, Assignment, Job, Made
 from feedline.loader.workers.seeding import Seeder
@@ -108,14 +108,18 @@ class _Worker:
 
     def _set_up(self, assignment: Assignment) -> Work:
         request = assignment.request
-        torch_internals.set_worker_info(
-            self._number, assignment.workers, assignment.seed + self._number, request.dataset
-        )
         self._seeder = Seeder(request.dataset, request.collate_fn)
-        self._seeder.seed_worker(assignment.seed, self._number)
+        self._take_seed(assignment.seed)
         if assignment.worker_init_fn is not None:
             assignment.worker_init_fn(self._number)
         return choose_work(request)  # only now, since worker_init_fn may change the dataset
+
+    def _take_seed(self, seed: int) -> None:
+        assignment = self._assignment
+        torch_internals.set_worker_info(
+            self._number, assignment.workers, seed + self._number, assignment.request.dataset
+        )
+        self._seeder.seed_worker(seed, self._number)
 
     def _allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         return self._packer.allocate(shape, dtype)
@@ -142,14 +146,20 @@ class _Worker:
         site.progress[0], site.meter = WHOLE_BATCH, Meter()
         if job.stream is not None:
             self.close_streams(keep=job.live_streams)
-            if job.stream not in self._streams:
+            if job.place is not None:
                 self._streams[job.stream] = StreamWork(work.request)
-                self._streams[job.stream].open(site)
+                if (
+                    self._assignment.worker_init_fn is None
+                ):  # A persistent worker's pass must not depend on earlier ones.
+                    self._take_seed(job.turn.seed)
+                self._streams[job.stream].open(site, job.place)
             work = self._streams[job.stream]
         elif self._assignment.seeds_each_batch:
             self._seeder.seed_batch(job.turn.seed, job.turn.number)
         data = work.make(batch, site)
-        return Made(data, batch.indices if batch.skipped else None, batch.skipped, site.meter)
+        state = None if job.stream is None else own_state(work.request.dataset)
+        replaced = batch.indices is not job.turn.indices
+        return Made(data, batch.indices if replaced else None, batch.skipped, site.meter, state)
 
     def close_streams(self, keep: Sequence[int]) -> None:
         for stream in self._streams.keys() - keep:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from feedline.images.cache import Cache
 from feedline.loader.failures import Skipped
 from feedline.loader.work.base import Request
+from feedline.loader.work.stream import StreamPlace
 from feedline.sampling.order import Turn
 from feedline.system.meter import Meter
 
@@ -36,6 +37,7 @@ class Job(NamedTuple):
     turn: Turn
     stream: int | None = None  # which pass over an IterableDataset it belongs to
     live_streams: tuple[int, ...] = ()
+    place: StreamPlace | None = None  # with the first job of a pass: where to start
 
 
 class Made(NamedTuple):
@@ -43,3 +45,4 @@ class Made(NamedTuple):
     indices: object  # only if some were replaced
     skipped: list[Skipped]
     meter: Meter
+    stream_state: object = None

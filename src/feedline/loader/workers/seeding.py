@@ -1,18 +1,15 @@
 """Seeding the random generators that a dataset's code may use."""
 
-import functools
 import random
 import sys
-import types
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
-_LIBRARIES = ("torch", "torchvision", "numpy", "feedline", "PIL", "pandas", *sys.stdlib_module_names)
-_DEPTH, _LONGEST_CONTAINER, _MOST_VISITS = 8, 64, 20_000
+from feedline.sampling.randomness import is_generator
+from feedline.system.reach import find_reachable
+
 _GOLDEN, _LOW_32 = 0x9E3779B97F4A7C15, 2**32 - 1
 
 
@@ -22,55 +19,15 @@ def _is_pipeline(value: Any) -> bool:
     )
 
 
-def _is_users(value: Any) -> bool:
-    return str(getattr(value, "__module__", None)).partition(".")[0] not in _LIBRARIES
-
-
-def _referents(value: Any) -> list[Any]:
-    """What code that has this value can reach in one step, leaving out the data itself."""
-    if isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value
-        return list(items) if len(items) <= _LONGEST_CONTAINER else []
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
-        return [value.__self__, value.__func__]
-    if isinstance(value, types.FunctionType):
-        if not _is_users(value):
-            return []
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        return [*cells, value.__defaults__, *map(value.__globals__.get, value.__code__.co_names)]
-    if isinstance(value, type):
-        return [member for kind in value.__mro__ if _is_users(kind) for member in vars(kind).values()]
-    if isinstance(value, types.ModuleType | torch.Tensor) or type(getattr(value, "__dict__", None)) is not dict:
-        return []
-    return [*vars(value).values(), type(value)]
-
-
-def _reachable(*roots: Any) -> Iterator[Any]:
-    seen: dict[int, Any] = {}
-    level = list(roots)
-    for _ in range(_DEPTH):
-        following = []
-        for value in level:
-            if id(value) not in seen and type(value) not in (str, int, float) and len(seen) < _MOST_VISITS:
-                seen[id(value)] = value
-                yield value
-                if not _is_pipeline(value):
-                    following += _referents(value)
-        level = following
-
-
 def has_own_generator(*roots: Any) -> bool:
     """Such a dataset repeats under one seed only if each worker always gets the same batches."""
-    return any(isinstance(value, _GENERATORS) for value in _reachable(*roots))
+    found = find_reachable(lambda value: is_generator(value) or _is_pipeline(value), *roots)
+    return any(map(is_generator, found))
 
 
 class Seeder:
     def __init__(self, *roots: Any) -> None:
-        pipelines = (
-            [value for value in _reachable(*roots) if _is_pipeline(value)] if "albumentations" in sys.modules else []
-        )
+        pipelines = list(find_reachable(_is_pipeline, *roots)) if "albumentations" in sys.modules else []
         # Pipelines that the user gave one seed, to move in step, go on doing so.
         seeds = [getattr(pipeline, "_base_seed", getattr(pipeline, "seed", None)) for pipeline in pipelines]
         self._pipelines = [

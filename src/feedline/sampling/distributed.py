@@ -1,0 +1,88 @@
+"""One order for all ranks, of which each takes every n-th index."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from feedline.sampling.randomness import Randomness
+
+
+def _place_in_job() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_world_size(), torch.distributed.get_rank()
+    return int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
+
+
+class DistributedSampler(torch.utils.data.DistributedSampler[Any]):
+    """torch's `DistributedSampler`, which also reshuffles when `set_epoch` is forgotten, and works on one process.
+
+    Under feedline's loader, it resumes in the middle of an epoch on any number of ranks.
+
+    Args:
+        sampler: Shard this sampler or batch sampler, whatever it is. It decides the order in place of `shuffle`, and
+            every rank runs it with its generators seeded from `seed` and the epoch.
+        pad: `False` repeats nothing to make the ranks equally long, so that each sample counts once in validation.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+        *,
+        sampler: Iterable[Any] | None = None,
+        pad: bool = True,
+    ) -> None:
+        world, place = _place_in_job()
+        if rank is None and num_replicas not in (None, world):
+            raise ValueError(f"num_replicas={num_replicas} needs a rank, since this job has {world} process(es)")
+        num_replicas, rank = world if num_replicas is None else num_replicas, place if rank is None else rank
+        super().__init__(dataset, num_replicas, rank, shuffle, seed, drop_last)
+        self.sampler, self.pad = sampler, pad
+        self.epoch_is_spent = False
+        self.skip = 0  # Of the next pass, all ranks together have had this many already.
+        self.total_size, self.num_samples = self._kept(self._length()), len(self)
+
+    def _length(self) -> int:
+        return len(self.dataset if self.sampler is None else self.sampler)  # type: ignore[arg-type]
+
+    def _kept(self, count: int) -> int:
+        """How many indices the ranks share, once some are dropped or repeated."""
+        over = count % self.num_replicas
+        return count - over if self.drop_last else count + -over % self.num_replicas if self.pad else count
+
+    def __len__(self) -> int:
+        return len(range(self.rank, self._kept(self._length()), self.num_replicas))
+
+    def left_after(self, done: int) -> int:
+        """How many indices the first rank still gets once all have had `done` between them."""
+        return len(range(0, self._kept(max(self._length() - done, 0)), self.num_replicas))
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch, self.epoch_is_spent = epoch, False
+
+    def __iter__(self) -> Iterator[Any]:
+        self.epoch += self.epoch_is_spent
+        self.epoch_is_spent, skip, self.skip = True, self.skip, 0
+        order = self._shared_order()
+        count = self._kept(len(rest := order[skip:]))
+        rest += itertools.islice(itertools.cycle(order), max(count - len(rest), 0))
+        yield from rest[self.rank : count : self.num_replicas]
+
+    def _shared_order(self) -> list[Any]:
+        if self.sampler is not None:
+            for part in (self.sampler, getattr(self.sampler, "sampler", None)):
+                if part is not None and hasattr(part, "set_epoch"):
+                    part.set_epoch(self.epoch)
+            with Randomness.within(self.sampler).seeded(self.seed + self.epoch):
+                return [list(item) if isinstance(item, list) else item for item in self.sampler]
+        if not self.shuffle:
+            return list(range(self._length()))
+        generator = torch.Generator().manual_seed(self.seed + self.epoch)
+        return torch.randperm(self._length(), generator=generator, device="cpu").tolist()
