@@ -61,7 +61,7 @@ class ImageShards(Catalogued, VisionDataset):
             raise TypeError(f"label must be a name, False or None, not {label!r}")
         store = Store(storage_options, cache_dir, buffer_size, retries)
         self.urls = find_shards(urls, store)
-        root = os.path.commonprefix(list(map(shown, self.urls)))
+        root = os.path.dirname(shown(self.urls[0]))
         super().__init__(root, transform=transform, target_transform=target_transform)
         self._given_classes, self._given_task = None if classes is None else class_names(classes), task
         catalog = ShardCatalog(store, stat_all(store, self.urls), Fields(image, label), {})

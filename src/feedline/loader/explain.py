@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import default_collate, default_convert
 
+from feedline.datasets.catalogued import catalogued
 from feedline.datasets.nesting import leaves
 from feedline.loader.caching import parse_setting
 from feedline.loader.plan import choose_work
@@ -38,6 +39,8 @@ def explain(loader: "DataLoader[Any]", stats: Stats) -> Explanation:
         lines += ["Steps:", *(f"  {name:{width}}  {route}" for name, route in chain)]
     if _reads_files(work, stats):
         lines.append(f"Cache: {_cache(loader, stats)}")
+    for leaf in catalogued(work.request.dataset)[:1]:
+        lines.append(f"Reading: {_reading(loader, work, leaf.catalog)}")
     python_steps = [name for chain in chains for name, route in chain if route.startswith("Python")]
     lines.append(f"Faster: {_advice(loader, work, stats, python_steps)}")
     return Explanation("\n".join(lines))
@@ -102,6 +105,15 @@ def _cache(loader: "DataLoader[Any]", stats: Stats) -> str:
         return f"{format_size(stats.cache_bytes)} of {format_size(stats.cache_budget)} in use{place}."
     room = "a quarter of the available memory" if limit is None else format_size(limit)
     return f"up to {room}{place}, filled in the first epoch."
+
+
+def _reading(loader: "DataLoader[Any]", work: Work, catalog: Any) -> str:
+    if catalog.is_near:
+        return "straight from the shards, which are on this machine."
+    if needs_processes(loader, work) or not work.horizon:
+        return f"a batch at a time, with up to {catalog.width} requests at once."
+    room = format_size(catalog.store.buffer_size)
+    return f"ahead of the sampler into up to {room}, with up to {catalog.width} requests at once."
 
 
 def _advice(loader: "DataLoader[Any]", work: Work, stats: Stats, python_steps: list[str]) -> str:

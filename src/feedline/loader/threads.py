@@ -59,7 +59,7 @@ class ThreadEngine:
     @property
     def starved(self) -> bool:
         """Whether the threads keep getting nowhere while the caller is busy, as when it holds the GIL."""
-        return self._late >= _LATE_BATCHES
+        return self._late >= _LATE_BATCHES and not self._work.horizon  # Those wait for downloads.
 
     def next(self) -> Delivery | None:
         away, self._waited = perf_counter() - self._left_at, 0.0
@@ -76,7 +76,7 @@ class ThreadEngine:
         expected = max(self._pace.seconds * len(batch) / self._threads - away / 2, 0)
         self._late = self._late + 1 if away > _NOTICEABLE and self._waited > expected + _NOTICEABLE else 0
         self._left_at = perf_counter()
-        return Delivery(data, batch.indices, batch.skipped)
+        return Delivery(data, batch.indices, batch.skipped, batch.turn.number)
 
     def _prepared_pieces(self, batch: Batch) -> Iterator[Piece]:
         done = 0
@@ -116,8 +116,6 @@ class ThreadEngine:
             self._uncut = None
 
     def top_up(self) -> None:
-        if self._work.horizon and self.takes_more and (coming := self._order.preview(self._work.horizon)):
-            self._work.foresee(coming, self._site)
         while self._wants_more() and (pieces := self._cut()):
             job = _Job(self._work, pieces, self._site)
             self._jobs.append(job)
@@ -155,6 +153,8 @@ class ThreadEngine:
         return pieces
 
     def _take_batch(self) -> Piece | None:
+        if self._work.horizon and (coming := self._order.preview(self._work.horizon)):
+            self._work.foresee(coming, self._site)
         if not self.takes_more or (turn := self._order.take()) is None:
             return None
         self._batches.append(batch := Batch(turn))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Sampler
+from torch.utils.data import RandomSampler
 
 from feedline.datasets.catalogued import catalogued
 from feedline.datasets.labels import codes_of, gather
@@ -15,7 +15,7 @@ from feedline.sampling.balanced import epoch_generator
 _USUAL_LANES = 8
 
 
-class ShardSampler(Sampler[int]):
+class ShardSampler(RandomSampler):
     """Takes the blocks of all shards in random order, and mixes their samples as far as the dataset's buffer allows.
 
     `shuffle=True` uses it for an `ImageShards` that is too large for a full shuffle, also behind a `Subset`.
@@ -30,10 +30,8 @@ class ShardSampler(Sampler[int]):
             raise TypeError(f"ShardSampler needs an ImageShards, not this {type(data_source).__name__}")
         if lanes is not None and (not isinstance(lanes, int) or lanes < 1):
             raise ValueError(f"lanes must be None or a whole number of at least 1, not {lanes!r}")
-        self.data_source, self.generator, self.lanes = data_source, generator, lanes
-
-    def __len__(self) -> int:
-        return len(self.data_source)
+        super().__init__(data_source, generator=generator)  # Lightning knows how to shard a RandomSampler.
+        self.lanes = lanes
 
     def __iter__(self) -> Iterator[int]:
         rng, count, window = epoch_generator(self.generator), len(self), _window(self.data_source)

@@ -36,6 +36,7 @@ class Request:
     skips_errors: bool = False
     batch_size: int = 1
     drop_last: bool = False
+    sends_levels: bool = False  # whether images may be left as uint8, for a device to look up
 
     @property
     def only_stacks(self) -> bool:
@@ -108,8 +109,8 @@ class Work:
         """Watches on the settings that were read when this work was made."""
         return []
 
-    def foresee(self, indices: Sequence[Any], site: Site) -> None:
-        """These samples come next, after those that were foreseen before."""
+    def foresee(self, batches: Sequence[Any], site: Site) -> None:
+        """Batches of these indices come next, after those that were foreseen before."""
 
     def rest(self) -> None:
         """What was foreseen will not be asked for."""
@@ -123,7 +124,7 @@ class Work:
     def make(self, batch: Batch, site: Site) -> Any:
         """Prepare and finish a batch in this thread."""
         if self.horizon:
-            self.foresee(batch.indices, site)
+            self.foresee([batch.indices], site)
         try:
             return self.finish(batch, self._prepared_here(batch, site), site)
         finally:
