@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, IterDataPipe, MapDataPipe, Sampler
 
 from feedline.loader.caching import CacheSetting, Folder, parse_folder, parse_setting
+from feedline.loader.compiled import unwrap
 from feedline.loader.device import DeviceSetting, Mover, parse_device
 from feedline.loader.epoch import Epoch
 from feedline.loader.explain import Explanation, explain
@@ -18,7 +19,6 @@ from feedline.loader.resume.progress import samplers_of
 from feedline.loader.resume.state import State
 from feedline.loader.runtime import Runtime, needs_processes, request_of
 from feedline.loader.stats import Stats
-from feedline.loader.compiled import unwrap
 from feedline.sampling.shards import own_shuffle
 from feedline.system.mapping import CAN_SHARE
 

@@ -77,7 +77,8 @@ class Crew:
         self._closed.set()
         for _ in self._threads:
             self._tasks.put(None)
-        if threading.current_thread() not in self._threads:  # The garbage collector may call from one of them.
+        # The garbage collector may call from one of them, or from a thread that they wait for, such as fsspec's.
+        if not threading.current_thread().daemon:
             deadline = time.monotonic() + _PATIENCE
             for thread in self._threads:
                 thread.join(max(deadline - time.monotonic(), 0))

@@ -27,7 +27,7 @@ class ReadAhead:
     def __init__(self, catalog: "Catalog") -> None:
         self.catalog = catalog
         self.held = 0  # bytes, with those on their way
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The garbage collector may call `close` at any point.
         self._crew: Crew | None = Crew(catalog.width)
         self._coming: deque[tuple[int, int]] = deque()  # a place in the order, and its row
         self._uses: Counter[int] = Counter()

@@ -26,6 +26,9 @@ class _File(io.RawIOBase):
     def __init__(self, store: Store, blob: Blob) -> None:
         self._store, self._blob, self._at = store, blob, 0
 
+    def readable(self) -> bool:
+        return True
+
     def tell(self) -> int:
         return self._at
 

@@ -25,19 +25,19 @@ _jitter = random.SystemRandom()  # The global generator is the user's.
 
 
 def retrying(request: Callable[[], T], url: str, retries: int) -> T:
-    """Errors keep their type and name the URL."""
+    """An error names the URL."""
     tries = 0
     while True:
         try:
             return request()
         except Exception as error:
             if (tries := tries + 1) > retries or not _may_pass(error):
-                failure = _without_secrets(error, url)
+                failure = _presentable(error, url)
                 place = f"while reading {shown(url)}" + (f", tried {tries} times" if tries > 1 else "")
                 blame(failure, place, unless=shown(url) if tries == 1 else None)
                 if failure is error:
                     raise
-                raise failure from None
+                raise failure from (error if shown(url) == url else None)
         time.sleep(min(_FIRST_PAUSE * 2 ** (tries - 1), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1.5))
 
 
@@ -51,9 +51,11 @@ def _may_pass(error: BaseException) -> bool:
     return not isinstance(error, _LASTING)
 
 
-def _without_secrets(error: Exception, url: str) -> Exception:
+def _presentable(error: Exception, url: str) -> Exception:
+    """A client's own errors become `OSError`s, which cross between processes. None repeats a secret in the URL."""
+    is_builtin = type(error).__module__ == "builtins"
     if shown(url) == url:
-        return error
-    kind = type(error) if type(error).__module__ == "builtins" and isinstance(error, OSError) else OSError
+        return error if is_builtin or isinstance(error, OSError) else OSError(f"{type(error).__name__}: {error}")
+    kind = type(error) if is_builtin and isinstance(error, OSError) else OSError
     status = getattr(error.__cause__ or error, "status", None)
     return kind(f"the server answered {status}" if status else type(error).__name__)

@@ -1,0 +1,207 @@
+"""Shards as people write them, on the local disk."""
+
+import gzip
+import io
+import json
+import subprocess
+import tarfile
+
+import pyarrow as pa
+import pytest
+import torch
+import webdataset
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from pyarrow import parquet
+from shard_files import EXACT, expected, joined, parquet_file, photo, tar, webdataset_tar
+from support import assert_same
+
+import feedline
+from feedline.datasets.remote.tar_members import members
+
+A, B = photo(0), photo(1)
+
+
+@pytest.fixture
+def shard(tmp_path):
+    def write(data, name="a.tar", **options):
+        (tmp_path / name).write_bytes(data)
+        return feedline.ImageShards(tmp_path / name, EXACT, **options)
+
+    return write
+
+
+def listed(packed):
+    return list(members(lambda start, count: packed[start : start + count], len(packed), "a.tar"))
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(st.text("ab 猫é=\n", min_size=1, max_size=30), min_size=1, max_size=3), st.binary(max_size=600)
+        )
+    ),
+    st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT]),
+)
+def test_members_are_where_tarfile_finds_them(files, form):
+    try:
+        packed = tar((("/".join(parts), data) for parts, data in files), form)
+    except ValueError:
+        return  # The name is too long for this format.
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        assert [member[:3] for member in listed(packed)] == [(m.name, m.offset_data, m.size) for m in archive]
+
+
+def test_what_webdataset_writes_and_reads(tmp_path, pairs):
+    with webdataset.ShardWriter(str(tmp_path / "train-%03d.tar"), maxcount=20, verbose=0) as writer:
+        for n, (image, label) in enumerate(pairs):
+            writer.write({"__key__": f"dir.v1/{n}", "jpg": image, "cls": label, "json": {"label": 9}, "txt": "a photo"})
+    theirs = webdataset.WebDataset(str(tmp_path / "train-{000..002}.tar"), shardshuffle=False)
+    reference = expected(list(theirs.to_tuple("jpg", "cls").map_tuple(bytes, int)))
+    for urls in (
+        tmp_path,
+        f"{tmp_path}/train-{{000..002}}.tar",
+        f"file://{tmp_path}/*.tar",
+        sorted(tmp_path.iterdir()),
+    ):
+        dataset = feedline.ImageShards(urls, EXACT)
+        assert_same(joined(feedline.DataLoader(dataset, 5)), reference)
+    assert_same(joined(torch.utils.data.DataLoader(dataset, 5)), reference)
+    assert dataset.classes == ["0", "1", "2"] and dataset.samples[-1] == (f"{tmp_path}/train-002.tar#dir.v1/47.jpg", 2)
+
+
+def test_a_folder_packed_by_the_tar_command(tmp_path):
+    (folder := tmp_path / "files").mkdir()
+    files = {"a.JPG": A, "b.png": photo(1, form="PNG"), "._a.JPG": b"junk", "README.md": b"", "info.json": b"{}"}
+    files |= {"a.cls": b"\xef\xbb\xbfdog\r\n", "b.cls": "猫\n".encode(), "c.cls": b" dog"}
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    (folder / "c.jpg").hardlink_to(folder / "a.JPG")
+    subprocess.run(
+        ["tar", "cf", tmp_path / "shard", "-C", folder, *(f"./{name}" for name in [*files, "c.jpg"])], check=True
+    )
+    dataset = feedline.ImageShards(tmp_path / "shard", EXACT)
+    assert dataset.classes == ["dog", "猫"]
+    assert_same(joined(feedline.DataLoader(dataset, 2)), expected([(A, 0), (files["b.png"], 1), (A, 0)]))
+
+
+@pytest.mark.parametrize(
+    ("ending", "labels", "options", "targets", "classes"),
+    [
+        ("txt", ["a caption", "another"], {}, [-1, -1], []),
+        ("cls", [2, 0], {"label": False}, [-1, -1], []),
+        ("cls", [1, 0], {"classes": ["x", "y"]}, [1, 0], ["x", "y"]),
+        ("cls", ["x", "y"], {"classes": ["z", "y", "x"]}, [2, 1], ["z", "y", "x"]),
+        ("txt", ["y", "x"], {"label": "txt"}, [1, 0], ["x", "y"]),
+        ("json", [{"label": 1, "width": 9}, {"label": 0}], {}, [1, 0], ["0", "1"]),
+        ("json", [{"age": 1.5}, {"age": 3}], {"label": "age"}, [1.5, 3], []),
+        ("json", [{"labels": ["x", "y"]}, {"labels": ["y"]}], {}, [[1, 1], [0, 1]], ["x", "y"]),
+    ],
+)
+def test_labels_in_tars(shard, ending, labels, options, targets, classes):
+    texts = [(json.dumps if ending == "json" else str)(label).encode() for label in labels]
+    dataset = shard(tar([("a.jpg", A), (f"a.{ending}", texts[0]), (f"b.{ending}", texts[1]), ("b.jpg", B)]), **options)
+    ours = joined(feedline.DataLoader(dataset, 2))
+    assert (ours[1].tolist(), dataset.classes) == (targets, classes)
+    assert_same(ours, joined(torch.utils.data.DataLoader(dataset, 2)))
+
+
+WHOLE = webdataset_tar([(A, 0), (B, 1)])
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (b"", {}, "is empty"),
+        (b"<html>Sign in</html>" * 99, {}, "neither a tar nor"),
+        (gzip.compress(WHOLE), {}, "is compressed"),
+        (WHOLE[:900], {}, "cut short"),
+        (WHOLE[: WHOLE.index(b"0001.jpg")], {}, "cut short"),
+        (WHOLE.replace(b"0001.jpg", b"0002.jpg"), {}, "damaged at byte"),
+        (tar([]), {}, "no samples"),
+        (tar([("a.npy", b"1")]), {}, "no images; its files end in 'npy'"),
+        (tar([("a.jpg", A), ("a.seg.png", B)]), {}, "several images: 'jpg', 'seg.png'"),
+        (tar([("a.jpg", A), ("a.cls", b"1"), ("b.jpg", B)]), {}, r"#b\.jpg has no label"),
+        (tar([("a.jpg", A), ("b.cls", b"1")]), {}, "#b has a label but no image"),
+        (tar([("a.jpg", A), ("a.json", b"{")]), {}, r"#a\.json is not valid JSON"),
+        (WHOLE, {"label": "kind"}, "no file or JSON key 'kind'"),
+        (WHOLE, {"classes": ["x"]}, r"0000\.jpg has labels that are not among"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_tar_is_refused_with_the_cause(shard, data, options, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        shard(data, **options)
+    assert "a.tar" in str(caught.value)
+
+
+def test_images_are_upright_and_a_damaged_one_is_named(shard):
+    (exif := Image.Exif())[0x0112] = 6
+    dataset = shard(tar([("a.jpg", photo(0, exif=exif)), ("a.seg.png", A), ("b.jpg", B[:-300])]), image="jpg")
+    assert_same(next(iter(feedline.DataLoader(dataset)))[0][0], dataset[0][0])
+    for make in (feedline.DataLoader, torch.utils.data.DataLoader):
+        with pytest.raises(OSError, match=r"truncated.*a\.tar#b\.jpg"):
+            list(make(dataset, 2))
+    dataset.transform = None
+    assert dataset[0][0].size == (40, 48)
+
+
+def test_parquet_keeps_its_class_names_and_numbers(shard, pairs):
+    dataset = shard(parquet_file(pairs, ["cat", "ant", "bee", "unused"]), "no-ending")
+    assert dataset.classes == ["cat", "ant", "bee", "unused"]
+    assert_same(joined(feedline.DataLoader(dataset, 7)), expected(pairs))
+    renumbered = shard(parquet_file(pairs), "b.parquet", classes=dataset.classes)
+    assert renumbered.targets == [[1, 2, 0][label] for _, label in pairs]
+    assert shard(parquet_file([(A, -1)]), "test.parquet").targets == [-1]
+
+
+def test_parquet_with_plain_columns(shard, tmp_path):
+    parquet.write_table(
+        pa.table({"jpg": [A, B, None], "mask": [B, A, A], "class": ["y", "x", "x"]}), file := io.BytesIO()
+    )
+    with pytest.raises(ValueError, match="could be the image: 'jpg', 'mask'"):
+        shard(file.getvalue(), "a.parquet")
+    dataset = shard(file.getvalue(), "a.parquet", image="jpg")
+    assert_same(list(map(torch.as_tensor, dataset[1])), [field[0] for field in expected([(B, 0)])])
+    with pytest.raises(ValueError, match=r"a\.parquet#row 2 has no image bytes"):
+        list(feedline.DataLoader(dataset, 3))
+    with pytest.raises(ValueError, match=r"b\.parquet"):
+        shard(file.getvalue()[:-20], "b.parquet")
+
+
+def test_shards_that_must_not_be_mixed(tmp_path):
+    (tmp_path / "train-0.parquet").write_bytes(parquet_file([(A, 0)]))
+    (tmp_path / "validation-0.parquet").write_bytes(parquet_file([(B, 0)], ["bee", "ant"]))
+    for urls, message in (
+        (tmp_path, "several splits"),
+        (tmp_path / "*.parquet", "same class names"),
+        ([tmp_path / "train-0.parquet"] * 2, "more than once"),
+        ("pipe:cat a.tar", "cannot be read by index"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            feedline.ImageShards(urls)
+    with pytest.raises(FileNotFoundError, match="no file matches"):
+        feedline.ImageShards(tmp_path / "*.tar")
+
+
+def test_changes_show_in_the_next_epoch_and_numbers_keep_their_meaning(shard, tmp_path):
+    def named(*labels):
+        return tar(f for n, label in enumerate(labels) for f in ((f"{n}.jpg", (A, B)[n]), (f"{n}.cls", label)))
+
+    loader = feedline.DataLoader(dataset := shard(named(b"x", b"y")), 2)
+    dataset.targets[0] = 1
+    assert_same(joined(loader), expected([(A, 1), (B, 1)]))
+    (tmp_path / "a.tar").write_bytes(named(b"y"))
+    assert_same(joined(loader), expected([(A, 1)]))
+
+
+def test_a_subclass_is_read_through_its_own_method(shard, tmp_path):
+    class Numbered(feedline.ImageShards):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0], 10 + index
+
+    shard(WHOLE)
+    for make in (feedline.DataLoader, torch.utils.data.DataLoader):
+        assert_same(joined(make(Numbered(tmp_path, EXACT), 2)), expected([(A, 10), (B, 11)]))
