@@ -44,7 +44,7 @@ class Unreliable:
         if fault in ("drop", "cut"):
             connection = environ["werkzeug.socket"]
             if fault == "cut":
-                head = f"HTTP/1.1 {response.status}\r\nContent-Length: {response.content_length}\r\n\r\n"
+                head = f"HTTP/1.1 {response.status}\r\n{response.headers}"
                 connection.sendall(head.encode() + response.data[: len(response.data) // 2])
             connection.shutdown(socket.SHUT_RDWR)
         return response(environ, start_response)

@@ -164,7 +164,7 @@ def test_parquet_with_plain_columns(shard, tmp_path):
     with pytest.raises(ValueError, match="could be the image: 'jpg', 'mask'"):
         shard(file.getvalue(), "a.parquet")
     dataset = shard(file.getvalue(), "a.parquet", image="jpg")
-    assert_same(list(map(torch.as_tensor, dataset[1])), [field[0] for field in expected([(B, 0)])])
+    assert_same(torch.utils.data.default_collate([dataset[1]]), expected([(B, 0)]))
     with pytest.raises(ValueError, match=r"a\.parquet#row 2 has no image bytes"):
         list(feedline.DataLoader(dataset, 3))
     with pytest.raises(ValueError, match=r"b\.parquet"):

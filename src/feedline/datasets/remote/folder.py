@@ -72,7 +72,7 @@ class FolderCatalog(Catalog):
         listed = self._hashes.take(rows, mode="clip") == hashes if len(self) else np.zeros(len(urls), bool)
         if not listed.all():
             raise FileNotFoundError(
-                errno.ENOENT, f"No such image below {shown(self._root)}", shown(urls[listed.argmin()])
+                errno.ENOENT, f"No such image below {shown(self._root)}", shown(urls[int(listed.argmin())])
             )
         return rows
 

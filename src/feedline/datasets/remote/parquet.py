@@ -102,10 +102,14 @@ class RowGroups:
     """A row group is read whole, so the latest ones stay for their other rows. Each process has its own."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._owner = store, os.getpid()
+        self._store = store
+        self._start_empty()
+
+    def _start_empty(self) -> None:
         self._lock = threading.Lock()
-        self._footers: dict[Blob, Any] = {}
+        self._footers: dict[Blob, Pending[Any]] = {}
         self._kept: OrderedDict[tuple[Blob, int], tuple[Pending[Any], int]] = OrderedDict()
+        self._owner = os.getpid()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowGroups, (self._store,)
@@ -113,9 +117,10 @@ class RowGroups:
     def images(self, blob: Blob, column: str, group: int, rows: list[int], count: int, size: int) -> list[bytes]:
         """Some of the `count` images of a group of `size` bytes."""
         if self._owner != os.getpid():
-            self._lock, self._kept, self._owner = threading.Lock(), OrderedDict(), os.getpid()
+            self._start_empty()
         with self._lock:
-            pending, _ = self._kept.pop(key := (blob, group), None) or (Pending(lambda: self._read(*key, column)), 0)
+            key = blob, group
+            pending = self._kept.pop(key)[0] if key in self._kept else Pending(lambda: self._read(blob, group, column))
             if len(rows) < count:
                 self._kept[key] = pending, size
                 while len(self._kept) > 2 and sum(size for _, size in self._kept.values()) > self._store.buffer_size:
@@ -131,9 +136,12 @@ class RowGroups:
     def _read(self, blob: Blob, group: int, column: str) -> Any:
         downloads = self._store.downloads
         try:
-            file = _open(self._store, blob, self._footers.get(blob))
-            self._footers[blob] = file.metadata
+            footer = self._footers.setdefault(blob, Pending(lambda: _open(self._store, blob).metadata)).result()
+            file = _open(self._store, blob, footer)
             return file.read_row_group(group, [column], use_threads=False).flatten().column(0)
+        except Exception:
+            self._footers.pop(blob, None)
+            raise
         finally:
             # Bytes of a newer version could pass for this one's, and would meet the wrong labels.
             if is_url(blob.url) and self._store.downloads != downloads and self._store.stat(blob.url) != blob:
