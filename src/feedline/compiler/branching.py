@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from feedline.compiler.program import Dice, Program, Step
+from feedline.compiler.program import Dice, Program, Step, toss_from_torch
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Maybe(Step):
     def apply(self, program: Program, dice: Dice | None) -> None:
         if dice is not None:
             program.run(self.steps, dice, only=dice.uniform(1)[0] < self.chance)
-        elif torch.rand(1) < self.chance:
+        elif toss_from_torch(self.chance):
             program.run(self.steps, None)
 
 

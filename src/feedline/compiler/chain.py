@@ -8,11 +8,10 @@ import torch
 
 from feedline.compiler.form import Form, Kind, form_of
 from feedline.compiler.program import Unsupported
-from feedline.compiler.segment import Segment
+from feedline.compiler.segment import Plan, Segment
 from feedline.images.lazy import LazyImage
-from feedline.images.picture import Pictures, borrow_from_pillow, from_array, pillow_pixels
+from feedline.images.picture import Pictures, borrow_from_pillow, copy_from_pillow, from_array
 from feedline.kernels import layout
-from feedline.kernels.layout import Floats
 
 
 class Chain:
@@ -29,7 +28,8 @@ class Chain:
             form = form_of(image)
             segment = form and self._segment(at, form)
             length = max(segment.length if segment else 0, 1)
-            result = run_segment(segment, image) if segment and _repays(segment, image) else None
+            repays = segment and segment.length and (segment.repays or isinstance(image, LazyImage))
+            result = run_segment(segment, image) if segment and repays else None
             if result is None:
                 result = image
                 for transform in self.transforms[at : at + length]:
@@ -44,13 +44,6 @@ class Chain:
         return self._segments[key]
 
 
-def _repays(segment: Segment, image: Any) -> bool:
-    """A lone crop or flip is quicker where the pixels already are."""
-    if segment.length == 0:
-        return False
-    return segment.form.values is not None or isinstance(image, LazyImage) or any(s.computes for s in segment.steps)
-
-
 def run_segment(segment: Segment, image: Any) -> Any:
     """The segment's result, or None with the generator as it was, if the kernels cannot take this image."""
     state = torch.get_rng_state() if segment.random else None
@@ -60,7 +53,7 @@ def run_segment(segment: Segment, image: Any) -> Any:
             plan = segment.plan_from_torch(*pictures.table[0, layout.FULL_HEIGHT : layout.FULL_WIDTH + 1].tolist())
         else:
             plan = segment.plan_from_torch(*_size(image))
-            pictures = _pictures(image, plan.ops)
+            pictures, plan = _pictures(image, plan)
     except Unsupported:
         if state is not None:
             torch.set_rng_state(state)
@@ -76,18 +69,18 @@ def _size(image: Any) -> tuple[int, int]:
     return (image.shape[1], image.shape[2]) if isinstance(image, torch.Tensor) else (image.height, image.width)
 
 
-def _pictures(image: Any, ops: Floats) -> Pictures:
+def _pictures(image: Any, plan: Plan) -> tuple[Pictures, Plan]:
     if isinstance(image, np.ndarray):
-        return from_array(np.atleast_3d(image))
+        return from_array(np.atleast_3d(image)), plan
     if isinstance(image, torch.Tensor):
-        return from_array(image.as_subclass(torch.Tensor).numpy().transpose(1, 2, 0))
+        return from_array(image.as_subclass(torch.Tensor).numpy().transpose(1, 2, 0)), plan
     if borrowed := borrow_from_pillow(image):
-        return borrowed
+        return borrowed, plan
     # These pixels have to be copied out, so leave behind what a first crop would drop.
-    if ops.size and ops[0, 0, 0] == layout.WINDOW:
-        top, left, height, width = map(int, ops[0, 0, 1:5].tolist())
+    if plan.ops.size and plan.ops[0, 0, 0] == layout.WINDOW:
+        top, left, height, width = map(int, plan.ops[0, 0, 1:5].tolist())
         inside = min(top, left, image.height - top - height, image.width - left - width) >= 0
         if inside and 3 * height * width < 2 * image.height * image.width:
-            image = image.crop((left, top, left + width, top + height))
-            ops[0, 0, 1:3] = 0
-    return from_array(pillow_pixels(image))
+            image, plan = image.crop((left, top, left + width, top + height)), plan._replace(ops=plan.ops.copy())
+            plan.ops[0, 0, 1:3] = 0
+    return copy_from_pillow(image), plan

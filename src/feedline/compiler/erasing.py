@@ -8,7 +8,7 @@ import torch
 from torchvision import transforms
 
 from feedline.compiler.form import Form, Kind, NotCompilable
-from feedline.compiler.program import Dice, Patch, Program, Step, whole_below
+from feedline.compiler.program import Dice, Patch, Program, Step, toss_from_torch, whole_below
 from feedline.compiler.resizing import attempt_sides
 
 
@@ -43,7 +43,7 @@ class RandomErasing(Step):
             program.patches.append(self._patch(n, top[n], left[n], tall[n], wide[n], values))
 
     def _apply_from_torch(self, program: Program) -> None:
-        if torch.rand(1) < self.chance:
+        if toss_from_torch(self.chance):
             image = torch.empty(self.channels, program.height, program.width, device="meta")
             top, left, height, width, values = transforms.RandomErasing.get_params(
                 image, self.scale, self.ratio, self.value

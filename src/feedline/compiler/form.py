@@ -17,7 +17,7 @@ class NotCompilable(Exception):
     """This step, with these settings and this input, has to run as Python. The message says why."""
 
 
-class Kind(enum.Enum):
+class Kind(enum.StrEnum):
     PILLOW = "a Pillow image"
     TENSOR = "a tensor"
     TV_IMAGE = "a tv_tensors.Image"

@@ -7,7 +7,7 @@ import torch
 from torchvision import transforms
 
 from feedline.compiler.form import Form, Kind, NotCompilable
-from feedline.compiler.program import Dice, Numbers, Program, Step, choose, whole_below
+from feedline.compiler.program import Dice, Numbers, Program, Step, choose, toss_from_torch, whole_below
 from feedline.compiler.settings import fill_of, height_and_width, is_v2, packed_fill, packed_levels, whole_numbers
 from feedline.kernels import layout
 from feedline.kernels.layout import Ints
@@ -143,7 +143,7 @@ class RandomFlip(Step):
         return (dice.uniform(1)[0] < self.chance,)
 
     def draw_from_torch(self, height: int, width: int) -> tuple[Numbers, ...]:
-        return (bool(torch.rand(1) < self.chance),)
+        return (toss_from_torch(self.chance),)
 
     def emit(self, program: Program, *parameters: Numbers) -> None:
         program.add(layout.FLIP, *((parameters[0], 0) if self.vertical else (0, parameters[0])))

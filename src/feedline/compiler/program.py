@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 
 from feedline.kernels import layout
 from feedline.kernels.counter import fill_uniform
@@ -91,6 +92,8 @@ class Program:
         self._active = outer
 
     def require(self, condition: Numbers) -> None:
+        if condition is True:
+            return
         condition = choose(self._active, condition, True)
         if not (condition.all() if isinstance(condition, np.ndarray) else condition):
             raise Unsupported
@@ -141,6 +144,11 @@ def choose(condition: Numbers, chosen: Numbers, otherwise: Numbers) -> Numbers:
     if isinstance(condition, np.ndarray):
         return np.where(condition, chosen, otherwise)
     return chosen if condition else otherwise
+
+
+def toss_from_torch(chance: float) -> bool:
+    """`torch.rand(1) < chance`, which compares in float32, in half the time."""
+    return bool(torch.rand(1).item() < np.float32(chance))
 
 
 def whole_below(limit: Numbers, uniform: Floats) -> Ints:

@@ -47,7 +47,7 @@ class Segment:
     """As many of `transforms`, from the first on, as can be compiled for input of this form."""
 
     def __init__(self, transforms: Sequence[Any], form: Form) -> None:
-        self.length = 0
+        self.length, given = 0, form
         self.obstacle: str | None = None  # why the transform after the segment is not part of it
         self._after_patching: list[tuple[Any, Kind]] = []
         lowered: list[tuple[Step, Form]] = []
@@ -62,12 +62,15 @@ class Segment:
             self.length, form = self.length + 1, after
             if step is not None:
                 lowered.append((step, form))
-        self.form = form
+        self.form, converts = form, given.kind is Kind.PILLOW and form.kind is not Kind.PILLOW
         self.steps = tuple(step for step, _ in lowered)
         self.random = any(step.random for step in self.steps)
         fixed = list(itertools.takewhile(lambda pair: not pair[0].random, lowered))
         self.prefix = FixedSteps(self.steps[: len(fixed)], fixed[-1][1].channels) if fixed else None
         self.reading = Reading(self.prefix, any(step.crops for step in self.steps))
+        self._last_fixed: tuple[Any, Any] = None, None
+        # A lone crop or flip is quicker where the pixels already are.
+        self.repays = converts or form.values is not None or any(step.computes for step in self.steps)
         self.pixel_bytes = form.channels * form.dtype.itemsize
         self._values = NO_TABLE if form.values is None else form.values.view(torch.uint8).numpy().reshape(-1)
 
@@ -91,8 +94,12 @@ class Segment:
 
     def plan_from_torch(self, height: int, width: int) -> Plan:
         """For one image, drawing from torch's generator as the transforms would."""
-        program = Program(self.steps, height, width)
-        return Plan(program.single_table(), np.array([(program.height, program.width)]), program.patches)
+        size, plan = self._last_fixed
+        if size != (height, width):
+            program = Program(self.steps, height, width)
+            plan = Plan(program.single_table(), np.array([(program.height, program.width)]), program.patches)
+            self._last_fixed = None if self.random else (height, width), plan
+        return plan
 
     def render_into(
         self, pictures: Pictures, plan: Plan, addresses: Ints, tensor_of: Callable[[int], Any], distant: bool = False

@@ -37,10 +37,12 @@ class Watch:
 
     def sees_change(self) -> bool:
         try:
-            return (
-                any(vars(step) != settings for step, settings in self._settings)
-                or any(array.tolist() != contents for array, contents in self._arrays)
-                or torch.get_default_dtype() is not self._default_dtype
-            )
+            for step, settings in self._settings:
+                if step.__dict__ != settings:
+                    return True
+            for array, contents in self._arrays:
+                if array.tolist() != contents:
+                    return True
+            return torch.get_default_dtype() is not self._default_dtype
         except (ValueError, RuntimeError):  # One array was replaced by another, and they compare element by element.
             return True

@@ -72,6 +72,17 @@ def pillow_pixels(image: Image.Image) -> Bytes:
     return np.frombuffer(data, np.uint8).reshape(image.height, image.width, -1)[..., :channels]
 
 
+_address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("PyBytes_AsString", ctypes.pythonapi))
+
+
+def copy_from_pillow(image: Image.Image) -> Pictures:
+    """As `from_array(pillow_pixels(image))`, for small images in half the time."""
+    (width, height), is_grey = image.size, image.mode == "L"
+    data = image.tobytes("raw", "L" if is_grey else "RGBX")
+    shape, strides = ((1, height, width), (1, width, 1)) if is_grey else ((3, height, width), (1, 4 * width, 4))
+    return Pictures(np.array([describe(_address_of(data), shape, strides)]), [data])
+
+
 class _ArrowArray(ctypes.Structure):
     """The start of the struct in Arrow's C data interface."""
 
@@ -88,8 +99,10 @@ _open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_ArrowArray), ctypes.py_object,
 
 def borrow_from_pillow(image: Image.Image) -> Pictures | None:
     """An RGB image's own pixels, through Pillow's Arrow export, if it has them in one piece."""
+    if image.mode != "RGB":
+        return None
     image.load()
-    if image.mode != "RGB" or image.readonly or Image.core.get_alignment() != 1:  # type: ignore[attr-defined]
+    if image.readonly or Image.core.get_alignment() != 1:  # type: ignore[attr-defined]
         return None
     try:
         _, capsule = image.__arrow_c_array__()

@@ -53,8 +53,8 @@ class Collator:
                 self._functions[kind] = _trying(shortcut, function)
         self._splits_tuples = not any(issubclass(tuple, kind) for kind in COLLATE_FUNCTIONS)
 
-    def keeper(self, samples: list[Any], first: Any, count: int) -> Callable[[Any], None]:
-        """The function that should add each of a batch's samples to `samples`, given the first.
+    def keeper(self, samples: list[Any], first: Any, count: int) -> Callable[[Any], None] | None:
+        """A function to add each of a batch's samples to `samples`, if the first has large tensors.
 
         It moves large tensors into the batch while they are in the processor's cache, and the next sample then
         reuses their memory.
@@ -62,7 +62,7 @@ class Collator:
         fields = first.items() if type(first) is dict else enumerate(first) if type(first) in (tuple, list) else ()
         large = {key: value for key, value in fields if _is_large(value)}
         if not large or not is_stock_collate_function(COLLATE_FUNCTIONS[torch.Tensor]):
-            return samples.append
+            return None
         self._columns = {key: _Column(self._allocate((count, *t.shape), t.dtype)) for key, t in large.items()}
         columns, kind, length = self._columns, type(first), len(first)
 
@@ -85,6 +85,8 @@ class Collator:
     def _collate(self, samples: Sequence[Any]) -> Any:
         if self._splits_tuples and type(samples[0]) is tuple and len(set(map(len, samples))) == 1:
             return [self._collate(field) for field in zip(*samples, strict=True)]
+        if type(samples[0]) in self._functions:
+            return self._functions[type(samples[0])](samples, collate_fn_map=self._functions)
         return collate_with(samples, collate_fn_map=self._functions)
 
     def _tensors(self, tensors: Sequence[Any]) -> torch.Tensor | None:
@@ -131,12 +133,10 @@ def _numbers(numbers: Sequence[Any]) -> torch.Tensor | None:
     dtype = np.dtype(_PYTHON_NUMBERS.get(kind, kind))
     if dtype not in _TORCH_DTYPES or len(set(map(type, numbers))) > 1:
         return None
-    batch = torch.empty(len(numbers), dtype=_TORCH_DTYPES[dtype], device="cpu")
     try:
-        batch.numpy()[:] = np.fromiter(numbers, dtype, len(numbers))
+        return torch.from_numpy(np.fromiter(numbers, dtype, len(numbers)))
     except OverflowError:
         return None
-    return batch
 
 
 def _trying(shortcut: Callable[[Any], torch.Tensor | None], stock: Callable[..., Any]) -> Callable[..., Any]:

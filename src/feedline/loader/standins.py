@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-_DEPTH, _LONGEST_LIST = 6, 4096
+_DEPTH, _LONGEST_LIST, _LONGEST_DICT = 6, 4096, 32  # Anything longer is the data itself.
 _TRANSFORM_MODULES = ("torchvision.transforms.", "torch.nn.modules.container")
 
 
@@ -41,7 +41,7 @@ def _places(holder: Any, seen: set[int], depth: int = 0) -> Iterator[tuple[dict[
         if 0 < len(holder) <= _LONGEST_LIST and isinstance(holder[0], Dataset):
             for part in holder:
                 yield from _places(part, seen, depth + 1)
-    elif type(members) is dict and len(members) <= _LONGEST_LIST:
+    elif type(members) is dict and len(members) <= (_LONGEST_DICT if members is holder else _LONGEST_LIST):
         for name, value in list(members.items()):
             if (stand_in := _stand_in(value)) is not value:
                 yield members, name, value, stand_in
@@ -56,12 +56,12 @@ class StandIns:
     def __bool__(self) -> bool:
         return bool(self._places)
 
-    def __enter__(self) -> None:
+    def put_in(self) -> None:
         for members, name, original, stand_in in self._places:
             if members.get(name) is original:
                 members[name] = stand_in
 
-    def __exit__(self, *error: object) -> None:
+    def take_out(self) -> None:
         for members, name, original, stand_in in self._places:
             if members.get(name) is stand_in:
                 members[name] = original

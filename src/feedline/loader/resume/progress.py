@@ -100,4 +100,4 @@ class Progress:
 
     def _globals_in_use(self, now: States, at_start: States) -> set[str]:
         """Python code in the calling thread may draw from these, which makes them part of where we are."""
-        return {name for name in GLOBALS if name in now and now[name] != at_start.get(name)}
+        return {name for name in GLOBALS.keys() & now.keys() if not self.batches or now[name] != at_start.get(name)}

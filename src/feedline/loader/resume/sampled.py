@@ -26,10 +26,10 @@ class SampledProgress(Progress):
         own = [sampler for sampler in self._samplers if not is_stock(sampler) and hasattr(sampler, "__dict__")]
         generators = [loader.generator, *(getattr(sampler, "generator", None) for sampler in self._samplers)]
         self._randomness = Randomness.within(*generators, *own, rememberers=own)
-        if not own and not runs_python_here:  # Stock samplers never draw from these.
+        if not own and not runs_python_here:  # Stock samplers never draw from these, and their states are slow to read.
             del self._randomness.generators["numpy"], self._randomness.generators["python"]
+        self._all_at_start: States = {}
         self._at_start: States = {}  # of whatever the sampler's first steps changed, or earlier epochs
-        self._all_at_start: States | None = None
         self._missing: set[int] = set()
         self._undelivered: dict[int, Any] = {}  # from a sampler that draws as it goes
         self._first: Any = None
@@ -46,13 +46,12 @@ class SampledProgress(Progress):
 
     @contextlib.contextmanager
     def _noting_changes(self, prefix: str) -> Iterator[None]:
-        before = self._randomness.states()
+        before = self._all_at_start = self._randomness.states()
         self._history.note({name: state for name, state in before.items() if name not in GLOBALS})
         yield
         after = self._randomness.states()
         used = self._history.changing | {name for name in after if after[name] != before.get(name)}
         self._at_start |= {prefix + name: before[name] for name in used & before.keys()}
-        self._all_at_start = before
 
     def _open(self) -> None:
         if self.order.draws_when_opened:
@@ -97,7 +96,7 @@ class SampledProgress(Progress):
             state.witness = checksum(_plain(self._first)) if self._first is not None else None
             state.read_ahead = [[number, _plain(indices)] for number, indices in self._undelivered.items()]
         if not finished and (self._runs_python_here or not order.reads_ahead):
-            kept |= self._globals_in_use(now, (self._all_at_start or {}) if self.batches else {})
+            kept |= self._globals_in_use(now, self._all_at_start)
         state.now = to_text({name: now[name] for name in kept})
         return state
 
@@ -117,7 +116,6 @@ class SampledProgress(Progress):
             self._randomness.restore(at_start)
             self._replay(state)
         self._randomness.restore(from_text(state.now))
-        self._all_at_start = {}
         self.may_be_over = length_of(self._samplers[0]) is None
 
     def _replay(self, state: State) -> None:

@@ -39,7 +39,7 @@ class StreamProgress(Progress):
         kept = {name for name in now if name not in GLOBALS}
         state = State(dataset, finished=self.ended)
         if not self.ended:
-            kept |= self._globals_in_use(now, self._at_start if self.batches else {}) if self._is_here else set()
+            kept |= self._globals_in_use(now, self._at_start) if self._is_here else set()
             state.batching, state.batches, state.seed = self.batching, self.batches, self.worker_seed
             state.streams, state.next_worker = [place._asdict() for place in self.places], self.next_worker
             state.at_start = to_text({name: self._at_start[name] for name in kept & self._at_start.keys()})

@@ -4,6 +4,7 @@ An engine cuts batches into pieces, has them prepared in any thread and order, a
 turn. `prepare` is compiled work only. `finish` runs the user's code, if there is any.
 """
 
+import functools
 import random
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableSequence, Sequence
@@ -42,7 +43,7 @@ class Request:
     def only_stacks(self) -> bool:
         return self.batched and self.collate_fn is default_collate
 
-    @property
+    @functools.cached_property
     def collates_by_default(self) -> bool:
         """Perhaps with a step on the batch afterwards."""
         return self.batched and (self.collate_fn is default_collate or isinstance(self.collate_fn, BatchStep))
@@ -99,6 +100,7 @@ class Work:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.sample_bytes = 0  # the size of a prepared sample, once known
+        self._may_be_large = request.collates_by_default
         self._collators: dict[Allocate, Collator] = {}
 
     def load_kernels(self, cache: Cache | None) -> None:
@@ -180,9 +182,9 @@ class Work:
 
     def keeper(self, samples: list[Any], first: Any, batch: Batch, site: Site) -> Callable[[Any], None]:
         """The function that should add each of the batch's samples to `samples`, given the first."""
-        if self.request.collates_by_default and not self.writes_in_place:
-            return self.collator(site).keeper(samples, first, len(batch))
-        return samples.append
+        keep = self.collator(site).keeper(samples, first, len(batch)) if self._may_be_large else None
+        self._may_be_large = keep is not None  # Small samples are not worth a look for every batch.
+        return keep or samples.append
 
     def collator(self, site: Site) -> Collator:
         if site.allocate not in self._collators:

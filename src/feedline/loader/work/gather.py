@@ -30,11 +30,13 @@ def flat_subsets(dataset: Any) -> tuple[Any, list[Ints]]:
 
 
 def row_gather(table: Any) -> Gather | None:
-    """For a `TableDataset` without windows. NumPy starts a gather in a third of torch's time."""
-    tensors = table.tensors
-    if not all(tensor.is_contiguous() and tensor.dtype in (torch.float32, torch.int64) for tensor in tensors):
+    """For a `TensorDataset`, or a `TableDataset` without windows. NumPy starts a gather in a third of torch's time."""
+    try:
+        arrays = [tensor.numpy() for tensor in table.tensors]
+    except (TypeError, RuntimeError):  # such as bfloat16
         return None
-    arrays = [tensor.numpy() for tensor in tensors]
+    if not all(values.flags.c_contiguous for values in arrays):
+        return None
     return lambda rows: [torch.from_numpy(values.take(rows, 0)) for values in arrays]
 
 
@@ -64,16 +66,15 @@ class GatherWork(Work):
 
 
 def gather_work(request: Request) -> GatherWork | None:
-    """The work for one of feedline's tables or texts under the default collation, if that is the request."""
+    """The work for a table, tensors or a text under the default collation, if that is the request."""
     text = sys.modules.get("feedline.datasets.text")  # Other datasets should not wait for Arrow to be imported.
-    table = sys.modules.get("feedline.datasets.table")
     if not request.only_stacks or len(datasets := leaves(request.dataset)) > 1:
         return None
     (leaf,), (inner, subsets) = datasets, flat_subsets(request.dataset)
     if text and reads_like(leaf, text.TextDataset):
         gather = leaf.gather if inner is leaf else lambda rows: leaf.gather(_in_leaf(inner, rows))
         return GatherWork(request, gather, subsets)
-    fields = table and inner is leaf and isinstance(leaf, table.TableDataset) and row_fields(leaf)
+    fields = inner is leaf and row_fields(leaf)
     if fields and not RowWork(request, fields).uses_threads and (of_rows := row_gather(leaf)):
         return GatherWork(request, of_rows, subsets)
     return None

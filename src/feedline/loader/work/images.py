@@ -78,6 +78,7 @@ class ImageWork(Work):
             _common_values(recipes) if request.sends_levels and request.only_stacks and self.writes_in_place else None
         )
         self.needs_seed = any(recipe.head.random for recipe in recipes)
+        self._may_be_large &= not self.writes_in_place
         self.prefixes = tuple(sorted({recipe.head.prefix.key for recipe in recipes if recipe.head.prefix}))
 
     def watches(self) -> list[Any]:

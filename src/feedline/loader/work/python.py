@@ -1,9 +1,8 @@
 """Any other dataset: its own code, with stand-ins for the transforms and the image loader."""
 
-import contextlib
 import functools
 import sys
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from torch.utils.data import Subset
@@ -30,14 +29,23 @@ class StandInWork(Work):
         if self.stand_ins or "feedline.images.lazy" in sys.modules or (cache and (cache.files or cache.refusals)):
             kernels.load_all(with_jpeg=bool(cache and cache.refusals))
 
-    @contextlib.contextmanager
-    def fetching(self, site: Site) -> Iterator[None]:
-        token = current_fetch.set(Fetch(site.cache, site.meter))
-        try:
-            with self.stand_ins:
-                yield
-        finally:
-            current_fetch.reset(token)
+    def fetching(self, site: Site) -> "_Fetching":
+        return _Fetching(self.stand_ins, Fetch(site.cache, site.meter))
+
+
+class _Fetching:
+    """The context in which a dataset's own code runs."""
+
+    def __init__(self, stand_ins: StandIns, fetch: Fetch) -> None:
+        self._stand_ins, self._fetch = stand_ins, fetch
+
+    def __enter__(self) -> None:
+        self._token = current_fetch.set(self._fetch)
+        self._stand_ins.put_in()
+
+    def __exit__(self, *error: object) -> None:
+        self._stand_ins.take_out()
+        current_fetch.reset(self._token)
 
 
 def _fetches_batches(dataset: Any) -> bool:

@@ -68,6 +68,7 @@ def _prepare_process(lifeline: Connection, stacks: SharedFile, dies_with_parent:
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the parent's to handle.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    faulthandler.disable()  # If it counts as enabled already, it leaves other libraries' handlers in place.
     faulthandler.enable(stacks.descriptor, all_threads=False)
     faulthandler.register(signal.SIGUSR2, stacks.descriptor, all_threads=True)
     if sys.platform == "linux":
