@@ -14,7 +14,6 @@ from rich.console import Console
 from rich.table import Table
 
 from feedline.bench.timing import Timing, time_loader
-from feedline.system.mapping import private_bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +32,7 @@ class Workload:
     data: str | None  # the option that names its folder
     contenders: dict[str, Callable]  # given the folder, each prepares and returns a function that builds its loader
     targets: list[Target]
+    images: int = 4000  # copies under new names, so that a first epoch has no cache hits
 
 
 def main(workloads, description):
@@ -41,20 +41,11 @@ def main(workloads, description):
         parser.add_argument(f"--{name}", type=Path, metavar="FOLDER")
     parser.add_argument("--only", nargs="+", choices=workloads, default=list(workloads))
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER", help="leave out these, by prefix")
-    parser.add_argument(
-        "--warm-memory",
-        type=float,
-        default=0,
-        metavar="GB",
-        help="touch and free this much before each contender: some virtual machines take long to supply idle memory",
-    )
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         name, contender, folder = options.child
         build = workloads[name].contenders[contender](Path(folder))
-        if options.warm_memory:
-            private_bytes(int(options.warm_memory * 1e9)).fill(1)
         print(json.dumps(dataclasses.asdict(time_loader(build, later=1))))
         return
 
@@ -65,24 +56,26 @@ def main(workloads, description):
             if workload.data and getattr(options, workload.data) is None:
                 print(f"{name}: left out, since --{workload.data} is not given", file=sys.stderr)
                 continue
-            folder = _epoch_folder(workload.data and getattr(options, workload.data), Path(scratch, str(workload.data)))
+            folder = _epoch_folder(
+                workload.data and getattr(options, workload.data), Path(scratch, str(workload.data)), workload.images
+            )
             chosen = [contender for contender in workload.contenders if not contender.startswith((*options.without,))]
-            timings = {contender: _run(name, contender, folder, options.warm_memory) for contender in chosen}
+            timings = {contender: _run(name, contender, folder) for contender in chosen}
             _add_rows(table, name, workload.targets, timings)
     Console(width=200, markup=False).print(table)
 
 
-def _epoch_folder(source, copy):
+def _epoch_folder(source, copy, images):
     from feedline.bench.photos import copy_epoch
 
     if source and not copy.exists():
-        copy_epoch(source, copy)
+        copy_epoch(source, copy, images, most_decoded_bytes=10**12)
     return copy
 
 
-def _run(name, contender, folder, warm_memory):
+def _run(name, contender, folder):
     """The contender's timing, or why there is none."""
-    command = [sys.executable, sys.argv[0], "--warm-memory", str(warm_memory), "--child", name, contender, folder]
+    command = [sys.executable, sys.argv[0], "--child", name, contender, folder]
     print(f"{name}: {contender}", file=sys.stderr, flush=True)
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:

@@ -16,7 +16,9 @@ from torchvision.datasets import CIFAR10, ImageFolder
 from torchvision.transforms import v2
 
 import feedline
+import feedline.kernels
 from feedline.bench.race import MEAN, STD
+from feedline.system.mapping import private_bytes
 from feedline.system.resources import usable_cores
 
 BILINEAR = v1.InterpolationMode.BILINEAR
@@ -105,6 +107,14 @@ def with_a_tenth_of_the_room(folder):
     return lambda: feedline.DataLoader(dataset, 64, shuffle=True, cache=decoded // 10)
 
 
+def on_warm_memory(folder):
+    """Some virtual machines hand idle memory back to their host, and are slow to get it again."""
+    build = ours(training)(folder)
+    feedline.kernels.load_all()
+    private_bytes(4 * 10**9).fill(1)
+    return build
+
+
 def second_run(folder):
     """The first run is another process, and is not timed."""
     options = {"batch_size": 64, "shuffle": True, "cache_dir": folder.with_name("cache_dir")}
@@ -127,6 +137,7 @@ WORKLOADS = {
             "FFCV raw": peers.ffcv_photos("raw"),
             "torch v2": theirs(training_v2, workers=usable_cores()),
             **against_torch(training, name="torch v1"),
+            "on warm memory": on_warm_memory,
             "a tenth cached": with_a_tenth_of_the_room,
             "cache=False": ours(training, cache=False),
             "second run with cache_dir": second_run,
@@ -136,6 +147,8 @@ WORKLOADS = {
             Target(17, "torch v1"),
             Target(2, "torch v1", "first_epoch"),
             Target(1.3, "DALI", "first_epoch"),
+            Target(2, "torch v1", "first_epoch", ours="on warm memory"),
+            Target(1.3, "DALI", "first_epoch", ours="on warm memory"),
             Target(2, "FFCV JPEG", ours="a tenth cached"),
             Target(1, "torch v1", "first_epoch", ours="a tenth cached"),
             Target(1.5, "DALI", ours="cache=False"),
@@ -152,7 +165,9 @@ WORKLOADS = {
     ),
     "reference": Workload("photos", against_torch(reference), [Target(10, "torch")]),
     "simclr": Workload("photos", against_torch(simclr), [Target(10, "torch")]),
-    "large": Workload("large", against_torch(training) | {"feedline": with_a_tenth_of_the_room}, [Target(4, "torch")]),
+    "large": Workload(
+        "large", against_torch(training) | {"feedline": with_a_tenth_of_the_room}, [Target(4, "torch")], images=384
+    ),
     "banknotes": Workload(
         "banknotes", against_torch(folder_with(v1.Resize((32, 32)), v1.RandomCrop(32, 4)), 16), [Target(100, "torch")]
     ),

@@ -1,4 +1,4 @@
-"""One small CNN trained from several seeds through both loaders, whose random crops and flips are not the same draws."""
+"""One small CNN trained from several seeds through both loaders, which draw different crops and flips."""
 
 import argparse
 import statistics

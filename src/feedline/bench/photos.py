@@ -32,7 +32,9 @@ def generate_folder(root: Path, count: int = 64) -> None:
         generate_photo(rng, *((500, 375) if n % 3 else (375, 500))).save(folder / f"{n}.jpg", quality=92)
 
 
-def copy_epoch(source: Path, target: Path, count: int = EPOCH) -> tuple[int, list[Path]]:
+def copy_epoch(
+    source: Path, target: Path, count: int = EPOCH, most_decoded_bytes: int = _MOST_DECODED_BYTES
+) -> tuple[int, list[Path]]:
     """Fill a class folder with copies under new names, so that a first epoch has no cache hits.
 
     Returns how many images it has, and the files that were left out because they do not decode.
@@ -43,7 +45,7 @@ def copy_epoch(source: Path, target: Path, count: int = EPOCH) -> tuple[int, lis
     sizes: dict[Path, int] = {}
     unreadable: list[Path] = []
     for path in paths:
-        if len(sizes) == count or sum(sizes.values()) > _MOST_DECODED_BYTES:
+        if len(sizes) == count or sum(sizes.values()) > most_decoded_bytes:
             break
         try:
             sizes[path] = decode(path, Decoding()).pixels.size
@@ -51,7 +53,7 @@ def copy_epoch(source: Path, target: Path, count: int = EPOCH) -> tuple[int, lis
             unreadable.append(path)
     if not sizes:
         raise ValueError(f"{source} has no readable image ({', '.join(IMG_EXTENSIONS)})")
-    count = max(min(count, _MOST_DECODED_BYTES * len(sizes) // sum(sizes.values())), len(sizes))
+    count = max(min(count, most_decoded_bytes * len(sizes) // sum(sizes.values())), len(sizes))
     for n, path in enumerate(itertools.islice(itertools.cycle(sizes), count)):
         shutil.copyfile(path, folder / f"{n}{path.suffix}")
     return count, unreadable

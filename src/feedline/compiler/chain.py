@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from feedline.compiler.form import Form, Kind, form_of
 from feedline.compiler.program import Unsupported
@@ -52,6 +53,8 @@ def run_segment(segment: Segment, image: Any) -> Any:
             pictures = image.backing.pictures(segment.reading)
             plan = segment.plan_from_torch(*pictures.table[0, layout.FULL_HEIGHT : layout.FULL_WIDTH + 1].tolist())
         else:
+            if isinstance(image, Image.Image) and not _keeps_its_mode_when_loaded(image):
+                return None
             plan = segment.plan_from_torch(*_size(image))
             pictures, plan = _pictures(image, plan)
     except Unsupported:
@@ -61,6 +64,13 @@ def run_segment(segment: Segment, image: Any) -> Any:
     if segment.form.kind is Kind.PILLOW:
         pictures.infos = [getattr(image, "info", {})]
     return segment.render_apart(pictures, plan)[0]
+
+
+def _keeps_its_mode_when_loaded(image: Image.Image) -> bool:
+    """Some formats, such as icons, know their real mode and size only then."""
+    mode = image.mode
+    image.load()
+    return image.mode == mode
 
 
 def _size(image: Any) -> tuple[int, int]:

@@ -92,6 +92,8 @@ class ArraySource(ImageSource):
         return shaped and _kernels_can_read(stack)
 
     def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
+        if not self.is_readable():
+            raise TypeError("its data has been replaced by something else")
         stack = self.stack()
         yield from_stack(stack, within(indices, len(stack)))
 
