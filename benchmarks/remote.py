@@ -14,6 +14,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import torch
@@ -105,6 +106,17 @@ async def serve_while(folder, delay, work):
         await runner.cleanup()
 
 
+def time_one(name, endpoint, warm_memory):
+    build = CONTENDERS[name](endpoint)
+    start = time.perf_counter()
+    loader = build()
+    built = time.perf_counter() - start
+    if warm_memory:
+        private_bytes(int(warm_memory * 1e9)).fill(1)
+    timing = time_loader(lambda: loader, later=1)
+    return dataclasses.replace(timing, start_up=built + timing.start_up)
+
+
 def run_all(options, endpoint):
     timings = {}
     environment = os.environ | {"AWS_EC2_METADATA_DISABLED": "true", "no_proxy": "127.0.0.1"}
@@ -143,14 +155,17 @@ def main():
     parser.add_argument("--photos", type=Path, metavar="FOLDER")
     parser.add_argument("--delay", type=float, default=0.02, help="seconds before each answer")
     parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER", help="leave out these, by prefix")
-    parser.add_argument("--warm-memory", type=float, default=0, metavar="GB", help="as in loading.py")
+    parser.add_argument(
+        "--warm-memory",
+        type=float,
+        default=0,
+        metavar="GB",
+        help="touch and free this much first: some virtual machines are slow to supply idle memory",
+    )
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        build = CONTENDERS[options.child[0]](options.child[1])
-        if options.warm_memory:
-            private_bytes(int(options.warm_memory * 1e9)).fill(1)
-        print(json.dumps(dataclasses.asdict(time_loader(build, later=1))))
+        print(json.dumps(dataclasses.asdict(time_one(*options.child, options.warm_memory))))
         return
     if options.photos is None:
         parser.error("--photos is needed")

@@ -1,8 +1,11 @@
 """Against an S3 server."""
 
+import functools
 import itertools
 import pickle
 import re
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -225,6 +228,23 @@ def test_a_remote_folder_lists_what_a_local_one_does(bucket, own_photos):
     assert_same(*(epochs(feedline.DataLoader(dataset, 5, shuffle=True), 2) for dataset in (remote, local)))
     with pytest.raises(FileNotFoundError, match="nothing at s3://"):
         opened(bucket, f"{bucket.url}/no/photos")
+
+
+def test_a_folder_behind_a_web_servers_index_pages(own_photos, s3_endpoint):
+    (own_photos / "class0").rename(own_photos / "猫 1")
+    (own_photos / "class1" / "50% #1.jpg").write_bytes(photo(0))
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=own_photos.parent)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            local, remote = (
+                feedline.ImageFolder(root, EXACT)
+                for root in (own_photos, f"http://127.0.0.1:{server.server_port}/photos")
+            )
+            assert remote.classes == local.classes
+            assert_same(joined(feedline.DataLoader(remote, 8)), joined(feedline.DataLoader(local, 8)))
+        finally:
+            server.shutdown()
 
 
 def test_missing_and_damaged_objects_are_named_or_skipped(bucket, pairs):

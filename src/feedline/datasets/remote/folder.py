@@ -27,6 +27,10 @@ class RemoteLister(Lister):
     _join = staticmethod(posixpath.join)
 
     def __init__(self, root: str, store: Store) -> None:
+        if "://" in root.rpartition("::")[0]:
+            raise ValueError(
+                f"ImageFolder needs a URL that ends in the folder, unlike {shown(root)}. Unpack the archive"
+            )
         super().__init__(root)
         self.blobs, folders = store.listing(self.prefix)
         if not self.blobs and not folders:

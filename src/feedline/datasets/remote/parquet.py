@@ -14,7 +14,7 @@ from pyarrow import parquet
 from feedline.datasets.remote.concurrency import Pending
 from feedline.datasets.remote.index import Fields, Index, label_text, table_of, usual_label
 from feedline.datasets.remote.mirror import Blob
-from feedline.datasets.remote.store import Changed, Store
+from feedline.datasets.remote.store import Store
 from feedline.datasets.remote.urls import is_url, shown
 from feedline.system.errors import blame
 from feedline.system.wording import some
@@ -145,4 +145,4 @@ class RowGroups:
         finally:
             # Bytes of a newer version could pass for this one's, and would meet the wrong labels.
             if is_url(blob.url) and self._store.downloads != downloads and self._store.stat(blob.url) != blob:
-                raise Changed.of(blob)
+                raise self._store.changed(blob)

@@ -11,7 +11,7 @@ from feedline.datasets.remote.concurrency import MOST_REQUESTS, concurrently
 from feedline.datasets.remote.index import Fields, Index
 from feedline.datasets.remote.mirror import Blob, number_of
 from feedline.datasets.remote.parquet import RowGroups, index_parquet
-from feedline.datasets.remote.store import Changed, Store
+from feedline.datasets.remote.store import Store
 from feedline.datasets.remote.tars import checksum, index_tar
 from feedline.datasets.remote.urls import is_url, shown
 from feedline.kernels import layout
@@ -19,7 +19,7 @@ from feedline.kernels.layout import Ints
 
 _INDEX_FORMAT = 1
 _TARS_AT_ONCE, _CHUNKS_AT_ONCE = 8, 16
-_LARGEST_BLOCK, _BLOCKS_IN_BUFFER = 2 << 20, 256
+_LARGEST_BLOCK, _BLOCKS_IN_BUFFER = 2 << 20, 64
 
 
 class ShardCatalog(Catalog):
@@ -75,9 +75,7 @@ class ShardCatalog(Catalog):
             if not data:
                 raise ValueError(f"{self.name(row)} has no image bytes; it is empty, or only names a file")
         elif (check := self._checks.item(row)) and check != checksum(data):
-            if self.store.mirror:
-                self.store.mirror.discard(blob.url)
-            raise Changed.of(blob)
+            raise self.store.changed(blob)
         return data
 
     def _current(self) -> Self:

@@ -55,7 +55,13 @@ class CatalogSource(ImageSource):
         return 0 if self.dataset.catalog.is_near else self.dataset.catalog.horizon
 
     def foresee(self, indices: Ints, reading: Reading, cache: Cache | None) -> None:
-        catalog, rows = self.dataset.catalog, self.dataset.rows_at(indices)
+        catalog = self.dataset.catalog
+        try:
+            rows = self.dataset.rows_at(indices)
+        except FileNotFoundError:  # A deleted file should not hold up the others.
+            for half in np.array_split(indices, 2) if len(indices) > 1 else ():
+                self.foresee(half, reading, cache)
+            return
         cached = Files(_Rows(catalog, rows), DECODING, cache, Meter()).cached_pixels(reading)[:, layout.ADDRESS]
         if (ahead := self._ahead) is None or ahead.catalog is not catalog:
             self.rest()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from feedline.datasets.remote import retrying
 from feedline.datasets.remote.concurrency import MOST_REQUESTS, concurrently
 from feedline.datasets.remote.mirror import PAGE, Blob, Mirror, number_of
-from feedline.datasets.remote.urls import is_url, shown
+from feedline.datasets.remote.urls import is_url, is_web, readable, shown
 from feedline.images.identity import identify, wait_until_settled
 from feedline.system.sizes import parse_size
 
@@ -27,10 +27,6 @@ _KEPT_FILE_SYSTEMS: dict[int, Any] = {}
 class Changed(OSError):
     """What was read does not belong to the version that was indexed."""
 
-    @classmethod
-    def of(cls, blob: Blob) -> "Changed":
-        return cls(f"{shown(blob.url)} has changed during this epoch; the next one reads it anew")
-
 
 class Store:
     def __init__(
@@ -46,7 +42,7 @@ class Store:
                 raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
         self.mirror = None if cache_dir is None else Mirror(cache_dir)
         self._options, self._retries = copy.deepcopy(dict(storage_options or {})), retries
-        self._chunk = min(max(self.buffer_size // 64 // PAGE, 1) * PAGE, _LARGEST_CHUNK)
+        self._chunk = min(max(self.buffer_size // 32 // PAGE, 1) * PAGE, _LARGEST_CHUNK)
         self._held: dict[Blob, list[bytes]] = {}
         self.downloads = 0  # ranges that have been asked for
 
@@ -106,11 +102,18 @@ class Store:
             }
 
         found = self._ask(root, request)
+        found = {readable(link): info for link, info in found.items()} if is_web(root) else found
         folders = {name for name, info in found.items() if info["type"] == "directory" or name.endswith("/")}
         files = {root + name: info for name, info in found.items() if name not in folders}
         blobs = [_remote_blob(url, info) for url, info in files.items() if info["size"] is not None]
         blobs += concurrently(self.stat, (url for url, info in files.items() if info["size"] is None))
         return blobs, [name.rstrip("/") for name in folders]
+
+    def changed(self, blob: Blob) -> Changed:
+        """The error to raise. The mirror may have taken newer bytes for this version's, so it forgets them."""
+        if self.mirror:
+            self.mirror.discard(blob.url)
+        return Changed(f"{shown(blob.url)} has changed during this epoch; the next one reads it anew")
 
     def is_near(self, blob: Blob) -> bool:
         """Whether reading it needs no request."""
@@ -124,7 +127,7 @@ class Store:
                 file.seek(start)
                 data = file.read(stop - start)
                 if _local_blob(blob.url, os.fstat(file.fileno())) != blob:
-                    raise Changed.of(blob)
+                    raise self.changed(blob)
                 return data
         if chunks := self._held.get(blob):
             places = range(start // self._chunk * self._chunk, stop, self._chunk)
@@ -150,7 +153,7 @@ class Store:
             return self._ask(blob.url, request)
         except Exception as error:
             with contextlib.suppress(Exception):  # If the object has shrunk, say that.
-                error = error if self.stat(blob.url) == blob else Changed.of(blob)
+                error = error if self.stat(blob.url) == blob else self.changed(blob)
             raise error
 
     def read_file(self, blob: Blob) -> bytes:

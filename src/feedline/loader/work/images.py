@@ -91,7 +91,7 @@ class ImageWork(Work):
         kernels.load_all(with_jpeg=bool(cache and cache.refusals))
 
     def foresee(self, batches: Sequence[Any], site: Site) -> None:
-        with contextlib.suppress(FileNotFoundError, LookupError, TypeError):  # `finish` will name the sample.
+        with contextlib.suppress(LookupError, TypeError, ValueError):  # `finish` will name the sample.
             for leaf, local, _ in locate(self.request.dataset, np.concatenate(list(map(as_indices, batches)))):
                 if (recipe := self.recipes[id(leaf)]).source.horizon:
                     recipe.source.foresee(local, recipe.head.reading, site.cache())
