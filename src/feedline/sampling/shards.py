@@ -34,7 +34,7 @@ class ShardSampler(RandomSampler):
         self.lanes = lanes
 
     def __iter__(self) -> Iterator[int]:
-        rng, count, window = epoch_generator(self.generator), len(self), _window(self.data_source)
+        rng, count, window = epoch_generator(self.generator), len(self), reach_of(self.data_source)
         if count <= window:
             return iter(rng.permutation(count).tolist())
         blocks = _blocks(self.data_source)
@@ -51,7 +51,7 @@ class ShardSampler(RandomSampler):
         return iter(order.tolist())
 
 
-def _window(dataset: Any) -> int:
+def reach_of(dataset: Any) -> int:
     """How many places apart a block's samples may be, if all are to be known by the time that it is fetched."""
     return min(leaf.catalog.horizon for leaf in catalogued(dataset)) // 2
 
@@ -71,4 +71,4 @@ def _blocks(dataset: Any) -> Ints:
 def own_shuffle(dataset: Any, generator: torch.Generator | None) -> ShardSampler | None:
     """The sampler for `shuffle=True`, where torch's would read shards over and over."""
     has_blocks = any(len(leaf.catalog) > leaf.catalog.blocks.max(initial=0) + 1 for leaf in catalogued(dataset))
-    return ShardSampler(dataset, generator) if has_blocks and len(dataset) > _window(dataset) else None
+    return ShardSampler(dataset, generator) if has_blocks and len(dataset) > reach_of(dataset) else None

@@ -9,6 +9,7 @@ from feedline.loader.resume.progress import History, Progress, batching_of, dist
 from feedline.loader.resume.state import State
 from feedline.sampling.distributed import DistributedSampler
 from feedline.sampling.order import Order, Turn, iterates_like
+from feedline.sampling.shards import own_shuffle, reach_of
 
 
 class ShardedProgress(Progress):
@@ -19,6 +20,8 @@ class ShardedProgress(Progress):
         # Ours can start anywhere in the order that the ranks share, however many they are.
         self._can_skip = order.sampler is sampler and iterates_like(sampler, DistributedSampler)
         self.batching = batching_of(loader, order) | {"the sampler's seed": sampler.seed, "shuffle": sampler.shuffle}
+        if sampler.shuffle and own_shuffle(sampler.dataset, None):
+            self.batching["the shuffle's reach, which buffer_size sets,"] = reach_of(sampler.dataset)
         if self._can_skip:
             del self.batching["batch_size"]
         else:
