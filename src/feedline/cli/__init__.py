@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 import feedline
-from feedline.cli import bench, demo, split, stats
+from feedline.cli import bench, check, demo, split, stats
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
+app.command()(check.check)
 app.command()(stats.stats)
 app.command()(split.split)
 app.command()(bench.bench)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _LIBRARIES = ("torch", "torchvision", "numpy", "feedline", "PIL", "pandas", *sys.stdlib_module_names)
 _DEPTH, _LONGEST_CONTAINER, _MOST_VISITS = 8, 64, 20_000
 _GOLDEN, _LOW_32 = 0x9E3779B97F4A7C15, 2**32 - 1
@@ -47,7 +47,7 @@ def _referents(value: Any) -> list[Any]:
     return [*vars(value).values(), type(value)]
 
 
-def _reachable(*roots: Any) -> Iterator[Any]:
+def reachable(*roots: Any) -> Iterator[Any]:
     seen: dict[int, Any] = {}
     level = list(roots)
     for _ in range(_DEPTH):
@@ -63,13 +63,13 @@ def _reachable(*roots: Any) -> Iterator[Any]:
 
 def has_own_generator(*roots: Any) -> bool:
     """Such a dataset repeats under one seed only if each worker always gets the same batches."""
-    return any(isinstance(value, _GENERATORS) for value in _reachable(*roots))
+    return any(isinstance(value, GENERATORS) for value in reachable(*roots))
 
 
 class Seeder:
     def __init__(self, *roots: Any) -> None:
         pipelines = (
-            [value for value in _reachable(*roots) if _is_pipeline(value)] if "albumentations" in sys.modules else []
+            [value for value in reachable(*roots) if _is_pipeline(value)] if "albumentations" in sys.modules else []
         )
         # Pipelines that the user gave one seed, to move in step, go on doing so.
         seeds = [getattr(pipeline, "_base_seed", getattr(pipeline, "seed", None)) for pipeline in pipelines]

@@ -1,0 +1,82 @@
+"""`feedline check`."""
+
+import contextlib
+import pkgutil
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from feedline.cli.console import err, fail, out
+from feedline.cli.images import Encoding, PathColumn, Root, SheetName
+
+HAS_ERRORS = 1
+_DATA = "A class folder, a folder of splits, a label file, a table or text file, or module:name of a dataset or loader."
+
+
+def check(
+    data: Annotated[str, typer.Argument(metavar="PATH", help=_DATA)],
+    val: Annotated[str | None, typer.Option(help="The validation data, in any of those forms.")] = None,
+    test: Annotated[str | None, typer.Option(help="The test data.")] = None,
+    model: Annotated[str | None, typer.Option(help="module:name of a model, for the checks that need one.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Also save the report as one page.")] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(envvar="FEEDLINE_IGNORE", help="Codes to leave out. Repeat, or use commas.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings too.")] = False,
+    samples: Annotated[int | None, typer.Option(min=1, help="How many samples to run through a pipeline.")] = None,
+    root: Root = None,
+    path: PathColumn = None,
+    label: Annotated[str | None, typer.Option("--label", "--target", help="The column of labels.")] = None,
+    encoding: Encoding = None,
+    sheet: SheetName = None,
+) -> None:
+    """Find what is wrong with data or its pipeline. Exits with 1 if there are errors."""
+    from rich.progress import Progress
+
+    from feedline.doctor import examine
+
+    if html and not html.parent.is_dir():
+        fail(f"{html.parent} is not a folder, so the report could not be saved there")
+    reading: dict[str, Any] = {"root": root, "path": path, "label": label, "encoding": encoding, "sheet": sheet}
+    bar = Progress(console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False)
+    try:
+        with contextlib.redirect_stdout(sys.stderr), bar:  # What a dataset prints must not end up in the JSON.
+            task = bar.add_task("listing", total=None)
+            report = examine.check(
+                *(_named(name) for name in (data, val, test)),
+                model=_named(model),
+                ignore=ignore or (),
+                samples=samples,
+                progress=lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total),
+                **{name: value for name, value in reading.items() if value is not None},
+            )
+        if html:
+            html.write_text(report.to_html(), "utf-8")
+    except (OSError, ValueError, TypeError) as error:
+        fail(error)
+    if as_json:
+        print(report.to_json())
+    else:
+        out.print(report)
+    if html:
+        err.print(f"saved {html}")
+    if report.has_errors or (strict and report.warnings):
+        raise typer.Exit(HAS_ERRORS)
+
+
+def _named(name: str | None) -> Any:
+    """A path as it is; for `module:name`, that object, or what it returns if it is a function or class."""
+    if name is None or Path(name).expanduser().exists():
+        return name
+    if not (match := re.fullmatch(r"(.*[/\\])?([\w.]+?)(?:\.py)?:([\w.]+)", name)):
+        fail(f"{name} does not exist, and is not of the form module:name")
+    sys.path.insert(0, str(Path(match[1] or ".").resolve()))
+    try:
+        found = pkgutil.resolve_name(f"{match[2]}:{match[3]}")
+        return found() if isinstance(found, type) or hasattr(found, "__code__") else found
+    except Exception as error:  # The module is the user's, and may raise anything.
+        fail(f"{name} could not be loaded: {type(error).__name__}: {error}")

@@ -1,0 +1,93 @@
+"""The classes: their names, their numbers in each split, and their sizes."""
+
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from feedline.doctor.case import Case, Results, Split
+from feedline.doctor.findings import Finding
+from feedline.system.wording import some
+
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
+
+
+def class_names(case: Case) -> Results:
+    names = case.train.catalogue.classes
+    like_splits = [name for name in names if name.lower() in _SPLITS]
+    if len(like_splits) >= max(2, len(names) / 2):
+        message = f"The classes are {some(names)}, so the model would learn which split an image is in."
+        fix = 'Point the dataset one folder deeper:\ntrain = ImageFolder(os.path.join(root, "train"), transform)'
+        yield Finding("splits-as-classes", "error", message, fix, case.train.samples(range(min(len(case.train), 4))))
+    numbered = [re.fullmatch(r"(\D*)(\d+)", name) for name in names]
+    if all(numbered) and len({match[1] for match in numbered if match}) == 1 and names == sorted(names):
+        natural = sorted(names, key=lambda name: int(re.sub(r"\D", "", name)))
+        if moved := [name for name, own in zip(names, natural, strict=True) if name != own]:
+            message = f"Classes are sorted as text, so {moved[0]!r} has label {names.index(moved[0])}: {some(names)}."
+            fix = f"Read predictions through dataset.classes, or give the order:\nfeedline.ImageFolder(root, classes={natural if len(natural) <= 20 else 'names'})"
+            yield Finding("class-order", "note", message, fix)
+
+
+def _numbering(split: Split) -> dict[str, Any]:
+    """Each class's label: as the dataset declares it or, failing that, by the folders of the samples seen."""
+    declared = [leaf.class_to_idx for leaf, _, _ in split.catalogue.homes if getattr(leaf, "class_to_idx", None)]
+    if declared or split.catalogue.classes:
+        return dict(declared[0]) if declared else {name: n for n, name in enumerate(split.catalogue.classes)}
+    seen = ((split.path(index), seen.label) for index, seen in split.probe.seen.items())
+    pairs = {(os.path.basename(os.path.dirname(path)), label[0]) for path, label in seen if path and label}
+    return dict(pairs) if len(dict(pairs)) == len(pairs) > 1 else {}
+
+
+def class_numbering(case: Case) -> Results:
+    known = _numbering(case.train)
+    for split in case.splits[1:]:
+        own = _numbering(split)
+        moved = [name for name in own if known.get(name, own[name]) != own[name]]
+        unknown = [name for name in own if name not in known] if known and case.train.catalogue.classes else []
+        if moved:
+            message = f"{moved[0]!r} is label {known[moved[0]]} in {case.train.name} but {own[moved[0]]} in {split.name}"
+            absent = [name for name in known if name not in own]
+            message += f", which lacks {some(absent)}." if absent else f", which also has {some(unknown)}." if unknown else "."
+        elif unknown and (split.is_training or split.name == "val" or len(unknown) < len(own)):
+            message = f"{split.name} has classes that {case.train.name} lacks: {some(unknown)}."
+        else:
+            continue
+        labels = split.catalogue.labels
+        affected = [] if labels is None else np.flatnonzero(np.isin(labels, [own[name] for name in moved or unknown]))
+        fix = "Number every split by the training classes:\nval = feedline.ImageFolder(root, transform, classes=train.classes)"
+        yield Finding("class-mismatch", "error" if moved else "warning", message, fix, split.samples(affected))
+
+
+def class_balance(case: Case) -> Results:
+    split = case.train
+    if (labels := split.class_labels) is None or case.has_found("splits-as-classes", "junk-file"):
+        return
+    labelled = labels[labels >= 0] if labels.dtype.kind == "i" and labels.max() > 1 else labels
+    values, counts = np.unique(labelled, return_counts=True)
+    largest, usual = counts.argmax(), np.median(counts)
+    starved = values[counts * 10 < usual]
+    is_folder = hasattr(split.dataset, "left_out") and not hasattr(split.dataset, "sheet")
+    empty = [name for n, name in enumerate(split.catalogue.classes) if n not in values] if is_folder else []
+    if len(values) == 1 and not empty:
+        message = f"Every sample of {split.name} has the label {split.class_name(values[0])!r}."
+        severity = "warning" if len(split.catalogue.classes) > 1 else "note"
+        yield Finding("class-imbalance", severity, message, "If there should be several, see where labels are read.")  # type: ignore[arg-type]
+        return
+    share = counts[largest] / counts.sum()
+    sentences = [f"{split.class_name(values[largest])!r} is {share:.0%} of {split.name}, so always guessing it scores that much."] * int(share > 0.8)
+    if len(starved):
+        names = [split.class_name(value) for value in starved]
+        sentences.append(f"{some(names)}: as few as {counts.min():,} samples, where most classes have {usual:,.0f}.")
+    sentences += [f"{some(empty)}: no samples."] * bool(empty)
+    if not sentences:
+        return
+    is_rebalanced = False
+    if split.order is not None and not empty and 0 <= split.order.indices.min() <= split.order.indices.max() < len(labels):
+        drawn = np.unique(labels[split.order.indices], return_counts=True)[1]
+        is_rebalanced = len(drawn) == len(values) and drawn.max() <= 3 * drawn.min()
+    sentences += ["The sampler evens this out."] * is_rebalanced
+    fix = "Judge by each class's recall, and draw classes equally often:\nloader = DataLoader(train, batch_size, sampler=feedline.BalancedSampler(train))"
+    rare = np.flatnonzero(np.isin(labels, starved if len(starved) else values[counts.argmin()]))
+    samples = split.samples(rare, lambda index: split.class_name(labels[index]))
+    yield Finding("class-imbalance", "note" if is_rebalanced else "warning", " ".join(sentences), fix, samples)

@@ -1,0 +1,231 @@
+"""Finding the image, label, mask and boxes in a sample of any structure."""
+
+import dataclasses
+import itertools
+import numbers
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+Array = NDArray[Any]
+CHANNEL_COUNTS = (1, 3, 4)
+PREVIEW_SIDE = 48
+_MOST_MEMBERS, _SMALLEST_SIDE = 256, 8
+_LABEL_NAMES = ("label", "labels", "target", "targets", "y", "class", "cls", "class_id", "category", "fine_label")
+_INPUT_NAMES = ("image", "img", "pixel_values", "input", "inputs", "input_ids", "x", "features")
+
+
+def fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf, with the subscripts that reach it. A list of numbers is one leaf."""
+    members: Any
+    if isinstance(value, Mapping):
+        members = value.items()
+    elif isinstance(value, tuple | list) and not (name and _is_table_of_numbers(value)):
+        members = enumerate(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        members = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+    else:
+        yield name, value
+        return
+    for key, member in itertools.islice(members, _MOST_MEMBERS):
+        yield from fields(member, f"{name}[{key!r}]")
+
+
+def _is_table_of_numbers(values: Any) -> bool:
+    row = values[0] if values and isinstance(values[0], tuple | list) else values
+    return all(isinstance(value, numbers.Number) for value in row[:8])
+
+
+def key_of(name: str) -> str:
+    """`"[1]['Boxes']"` gives `"boxes"`."""
+    return name.rpartition("[")[2].strip("]'").lower()
+
+
+def as_array(leaf: Any) -> Array | None:
+    """The numbers in a leaf, shared with it where possible."""
+    if isinstance(leaf, torch.Tensor):
+        if leaf.layout is not torch.strided:
+            return None
+        return (leaf.float() if leaf.dtype is torch.bfloat16 else leaf).numpy(force=True)
+    if not isinstance(leaf, np.ndarray | np.generic | Image.Image | numbers.Number | list | tuple):
+        return None
+    try:
+        array = np.asarray(leaf)
+    except ValueError:  # ragged
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def is_image(leaf: Any, flat_too: bool = False) -> bool:
+    """Two dimensions may as well be a window of a time series, so they count only if square, or with `flat_too`."""
+    if isinstance(leaf, Image.Image):
+        return True
+    if not isinstance(leaf, np.ndarray | torch.Tensor):
+        return False
+    shape = tuple(leaf.shape)
+    if len(shape) == 2:
+        return min(shape) >= _SMALLEST_SIDE if flat_too else shape[0] == shape[1] >= 3 * _SMALLEST_SIDE
+    if len(shape) != 3:
+        return False
+    sides = shape[1:] if shape[0] in CHANNEL_COUNTS else shape[:2] if shape[2] in CHANNEL_COUNTS else (0,)
+    return min(sides) >= _SMALLEST_SIDE
+
+
+def image_in(value: Any, flat_too: bool = False) -> Any:
+    images = [(name, leaf) for name, leaf in fields(value) if is_image(leaf, flat_too) and not _is_named_mask(name, leaf)]
+    return next((leaf for name, leaf in images if key_of(name) in _INPUT_NAMES), images[0][1] if images else None)
+
+
+def _is_named_mask(name: str, leaf: Any) -> bool:
+    return type(leaf).__name__ == "Mask" or any(word in key_of(name) for word in ("mask", "seg"))
+
+
+def planes_last(array: Array) -> Array:
+    """An image as height x width x channels."""
+    if array.ndim == 2:
+        return array[..., None]
+    return np.moveaxis(array, 0, -1) if array.shape[0] in CHANNEL_COUNTS and array.shape[2] > 4 else array
+
+
+@dataclass
+class View:
+    """An image at one moment, small enough to keep."""
+
+    kind: str
+    shape: tuple[int, ...]
+    dtype: str
+    size: tuple[int, int]  # height, width
+    low: float
+    high: float
+    pixels: Array  # height x width x channels; every n-th pixel, so that their values are the image's own
+
+    @classmethod
+    def of(cls, image: Any, side: int = PREVIEW_SIDE) -> "View | None":
+        array = as_array(image)
+        if array is None or not array.size:
+            return None
+        pixels = planes_last(array)
+        height, width = pixels.shape[:2]
+        stride = -(-max(height, width) // side)
+        extremes = float(array.min()), float(array.max())
+        preview = pixels[::stride, ::stride].copy()
+        return cls(kind_of(image), array.shape, dtype_of(image, array), (height, width), *extremes, preview)
+
+    @staticmethod
+    def size_of(array: Array) -> tuple[int, int]:
+        height, width, _ = planes_last(array).shape
+        return height, width
+
+    @property
+    def channels(self) -> int:
+        return self.pixels.shape[2]
+
+    @property
+    def is_pillow(self) -> bool:
+        return self.kind.startswith("PIL")
+
+    @property
+    def white(self) -> float | None:
+        """The value of white, if the pixels are on one of the two plain scales."""
+        if self.dtype == "uint8":
+            return 255
+        return 1 if self.low >= 0 and 0.05 < self.high <= 1.001 else None
+
+    def grey(self, side: int = 16) -> Array:
+        plane = Image.fromarray(self.pixels[..., :3].astype(np.float32).mean(2))
+        return np.asarray(plane.resize((side, side), Image.Resampling.BILINEAR))
+
+
+def kind_of(value: Any) -> str:
+    return f"PIL {value.mode}" if isinstance(value, Image.Image) else type(value).__name__
+
+
+def dtype_of(leaf: Any, array: Array) -> str:
+    return str(getattr(leaf, "dtype", array.dtype)).removeprefix("torch.")
+
+
+def correlation(first: Array, second: Array) -> float:
+    first, second = (np.ravel(values - values.mean(dtype=np.float64)) for values in (first, second))
+    scale = np.sqrt((first @ first) * (second @ second))
+    return float(first @ second / scale) if scale > 0 else 0.0
+
+
+@dataclass
+class Parts:
+    """The leaves of one sample, and the roles that they seem to have."""
+
+    leaves: dict[str, Any]
+    input: Any
+    image: Any  # the input again, if it is one
+    target: Any
+
+    @classmethod
+    def of(cls, sample: Any, from_file: bool = False) -> "Parts":
+        leaves = dict(fields(sample))
+        image = image_in(sample, flat_too=from_file)
+        named = (leaf for name, leaf in leaves.items() if key_of(name) in _INPUT_NAMES)
+        given = image if image is not None else next(named, next(iter(leaves.values()), None))
+        target = next((leaf for name, leaf in leaves.items() if key_of(name) in _LABEL_NAMES), None)
+        if target is None and isinstance(sample, tuple | list):
+            target = leaves.get("[1]")
+        return cls(leaves, given, image, None if target is given else target)
+
+    def label(self) -> tuple[Any, str] | None:
+        """A target that is one number or name, with the dtype that a batch of them gets."""
+        if isinstance(self.target, str):
+            return self.target, "str"
+        array = as_array(self.target)
+        if array is None or array.size != 1 or any("box" in name.lower() for name in self.leaves):
+            return None
+        return array.item(), dtype_of(self.target, array)
+
+    def mask(self) -> Array | None:
+        """A plane of ids. Depth maps, heat maps and second views are planes too, but have no plateaus."""
+        if self.image is None:
+            return None
+        for name, leaf in self.leaves.items():
+            named = _is_named_mask(name, leaf)
+            if leaf is self.image or not (named or leaf is self.target) or key_of(name) == "masks":
+                continue
+            if is_image(leaf, flat_too=True) and (array := as_array(leaf)) is not None:
+                planes = planes_last(array)
+                if planes.shape[2] == 1 and (named or (_has_plateaus(planes) and not self._has_flat_image())):
+                    return planes[..., 0]
+        return None
+
+    def _has_flat_image(self) -> bool:
+        planes = planes_last(np.asarray(as_array(self.image)))
+        return planes.shape[2] == 1 and (planes[:, 1:] == planes[:, :-1]).mean() > 0.5
+
+    def boxes(self) -> tuple[Array, str] | None:
+        """Rows of four numbers, with their declared format or else the name of their field."""
+        found = []
+        for name, leaf in self.leaves.items():
+            key, declared = key_of(name), getattr(getattr(leaf, "format", None), "name", None)
+            unnamed_rows = leaf is self.target and getattr(leaf, "ndim", 0) == 2
+            is_boxes = declared or "box" in key or unnamed_rows
+            if is_boxes and (array := as_array(leaf)) is not None and (array.shape[-1:] == (4,) or not array.size):
+                found.append((array.reshape(-1, 4).astype(float), declared or key))
+        return (np.concatenate([rows for rows, _ in found]), found[0][1]) if found else None
+
+
+def _has_plateaus(plane: Array) -> bool:
+    filled = plane[:, 1:] != 0
+    return not filled.any() or (plane[:, 1:] == plane[:, :-1])[filled].mean() > 0.6
+
+
+def digest(value: Any) -> int:
+    """A 64-bit checksum of every number and string."""
+    first, second = 0, 1
+    for _, leaf in fields(value):
+        array = as_array(leaf)
+        text = leaf if isinstance(leaf, str | bytes) else type(leaf)
+        data = repr(text).encode() if array is None else array.tobytes()
+        first, second = zlib.crc32(data, first), zlib.adler32(data, second)
+    return first << 32 | second

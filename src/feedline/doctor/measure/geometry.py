@@ -1,0 +1,82 @@
+"""How much of an image each step keeps, turns and stretches.
+
+The step is given a card whose red and green are each pixel's own coordinates. What comes back says where every pixel
+came from, whichever library the step is from and whatever its arguments are called.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.doctor.measure.anatomy import Array, View, as_array, planes_last
+from feedline.doctor.measure.watch import Step
+
+_MARK = 200  # the card's blue, which tells its pixels from padding
+
+
+@dataclass
+class Geometry:
+    kept: float = 1  # the share of the area
+    degrees: float = 0
+    stretch: float = 1
+    cropped_by: str = ""
+
+
+def measure_geometry(steps: list[Step]) -> Geometry:
+    geometry, least, total = Geometry(), 1.0, np.eye(2)
+    for before, step in zip(steps, steps[1:], strict=False):
+        if before.view is None or step.view is None:
+            continue
+        area = np.prod(step.view.size) / np.prod(before.view.size)
+        by_name = min(float(area), 1.0) if step.name.endswith("crop") and "resize" not in step.name else 1.0
+        kept, mapping = _try_card(step.transform, before.view) or (by_name, np.eye(2))
+        geometry.kept *= kept
+        total = total @ mapping
+        turn = np.degrees(np.arctan2(abs(mapping[0, 1]), abs(mapping[0, 0])))
+        geometry.degrees = max(geometry.degrees, float(turn))
+        if kept < least:
+            least, geometry.cropped_by = kept, step.name
+    longer, shorter = np.linalg.svd(total, compute_uv=False)
+    geometry.stretch = float(longer / shorter) if shorter > 0 else 1.0
+    return geometry
+
+
+@functools.lru_cache(2)
+def _card(height: int, width: int) -> Array:
+    card = np.full((height, width, 3), _MARK, np.uint8)
+    card[..., 0], card[..., 1] = np.arange(width) * 256 // width, (np.arange(height) * 256 // height)[:, None]
+    return card
+
+
+def _try_card(transform: Any, given: View) -> tuple[float, Array] | None:
+    """The share kept, and the matrix from pixels that come out to those that went in. None if colours changed."""
+    if transform is None or given.white is None:
+        return None
+    card: Any = _card(*given.size).copy()
+    if given.is_pillow:
+        card = Image.fromarray(card)
+    elif given.kind != "ndarray":
+        card = torch.from_numpy(card).permute(2, 0, 1)
+    card = card if given.white == 255 else card / np.float32(255)
+    try:
+        by_keyword = type(transform).__module__.startswith("albumentations")
+        result = as_array(transform(image=card)["image"] if by_keyword else transform(card))
+    except Exception:  # It may need a mask, or one channel.
+        return None
+    if result is None or result.ndim != 3 or (pixels := planes_last(result)).shape[2] != 3:
+        return None
+    stride = max(max(pixels.shape) // 48, 1)
+    pixels = pixels[::stride, ::stride] * (1.0 if result.dtype == np.uint8 else 255.0)
+    rows, columns = np.nonzero(np.abs(pixels[..., 2] - _MARK) <= 1)
+    if len(rows) < 16:
+        return None
+    places, sources = np.stack([columns, rows, np.ones(len(rows))], 1), pixels[rows, columns, :2]
+    fit = np.linalg.lstsq(places, sources, rcond=None)[0]
+    if np.abs(places @ fit - sources).mean() > 2:
+        return None
+    kept = min(abs(np.linalg.det(fit[:2])) * len(rows) / 256**2, 1.0)
+    return float(kept), fit[:2].T * np.array(given.size[::-1])[:, None] / (256 * stride)

@@ -1,0 +1,39 @@
+"""Whether doing the same work again and again takes ever more memory."""
+
+import gc
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from feedline.doctor.measure.loading import bytes_of_objects
+from feedline.loader.workers.seeding import reachable
+
+_ROUNDS = 4
+_LEAST_PER_ROUND = {"lists and dicts": 16_000, "host memory": 3_000_000, "GPU memory": 16_000}  # above the noise
+
+
+def growth(work: Callable[[], Any], times: int, holder: Any) -> tuple[str, float] | None:
+    """What grew in every round, and by how many bytes a call. The first round is left out: caches fill in it.
+
+    The lists and dicts that `holder` reaches are sized as well, since freed memory can hide a leak from the system.
+    """
+    readings = []
+    for _ in range(_ROUNDS):
+        started = perf_counter()
+        for done in range(1, times + 1):
+            work()
+            if not readings and perf_counter() - started > 1:
+                times = done
+                break
+        gc.collect(1)
+        held = sum(bytes_of_objects(each, 3, True) for each in reachable(holder) if isinstance(each, list | dict))
+        on_gpu = torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0
+        readings.append((held, psutil.Process().memory_info().rss, on_gpu))
+    for (place, least), steps in zip(_LEAST_PER_ROUND.items(), np.diff(readings, axis=0).T, strict=True):
+        if steps.min() >= max(least, steps.max() / 3):
+            return place, float(steps.mean() / times)
+    return None

@@ -1,0 +1,213 @@
+"""Watching a sample being made, whoever wrote the code.
+
+Python's profiling hook sees every call that takes an image and gives one back: a transform of any library, a function
+of the user's, a method of Pillow's. So nothing is patched or wrapped, and the dataset runs as it does in training.
+"""
+
+import contextlib
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+from types import FrameType
+from typing import Any
+
+from PIL import Image
+
+from feedline.doctor.measure.anatomy import PREVIEW_SIDE, Parts, View, image_in
+
+IMAGE_SUFFIXES = tuple(Image.registered_extensions())
+LOADED, OWN_CODE = "loaded", "the dataset's own code"
+_TRANSFORM_LIBRARIES = {"torchvision", "albumentations", "kornia", "timm", "feedline"}
+_LIBRARIES = {*_TRANSFORM_LIBRARIES, *sys.stdlib_module_names, "torch", "numpy", "PIL", "albucore", "cv2", "pandas"}
+_PILLOW_STEPS = {"convert", "crop", "filter", "point", "resize", "rotate", "transpose", "exif_transpose", "expand"}
+_OPENERS = {"open", "imread", "read_image", "decode_image", "read_file", "open_image", "decode", "decode_with_pillow"}
+
+
+@dataclass
+class Step:
+    name: str
+    view: View | None  # what came out; None if the step failed
+    seconds: float = 0
+    transform: Any = None  # the object that was called, if there was one
+    boxes: int | None = None  # how many came out with the image
+
+
+@dataclass
+class Watched:
+    sample: Any
+    error: Exception | None
+    steps: list[Step]  # that led to the sample's image, beginning with the image as loaded
+    path: str | None
+    seconds: float
+
+
+@dataclass
+class _Call:
+    frame: FrameType
+    step: Step
+    opaque: bool  # What a library's transform calls in turn is not a step.
+    given: Any
+    before: Step
+    earlier_calls: int
+    started: float = 0
+    result: Any = None
+
+
+@dataclass
+class _Watcher:
+    side: int
+    running: list[_Call] = field(default_factory=list)
+    finished: list[_Call] = field(default_factory=list)
+    opened: list[str] = field(default_factory=list)
+    mentioned: list[str] = field(default_factory=list)
+    overhead: float = 0
+
+    def clock(self) -> float:
+        return perf_counter() - self.overhead
+
+    def __call__(self, frame: FrameType, event: str, value: Any) -> None:
+        ends_step = event == "return" and self.running and self.running[-1].frame is frame
+        if event[0] == "c" and event != "call":
+            return
+        if self.running and self.running[-1].opaque and not ends_step:
+            return
+        paused = perf_counter()
+        with contextlib.suppress(Exception):  # An error here would surface in the dataset's code.
+            if ends_step:
+                self._end(self.running.pop(), value)
+            elif event == "call":
+                self._begin(frame)
+            else:
+                own = _library(frame) not in _LIBRARIES
+                self.mentioned += _image_paths([value, *(frame.f_locals.values() if own else ())])
+        self.overhead += perf_counter() - paused
+        if event == "call" and self.running and self.running[-1].frame is frame:
+            self.running[-1].started = self.clock()
+
+    def _begin(self, frame: FrameType) -> None:
+        name, library = frame.f_code.co_name, _library(frame)
+        if name in _OPENERS:
+            self.opened += _image_paths(getattr(a, "name", a) if hasattr(a, "read") else a for a in _arguments(frame))
+        transform, opaque = None, library in _LIBRARIES
+        if name in ("__call__", "forward") and (library in _TRANSFORM_LIBRARIES or not opaque):
+            transform = _arguments(frame)[0]
+            if _is_container(transform):
+                return
+            name = type(transform).__name__
+        elif library == "PIL" and name in _PILLOW_STEPS:
+            name = f"Image.{name}"
+        elif opaque and (name.startswith("_") or not _is_functional(frame)):
+            return
+        arguments = _arguments(frame)
+        if (given := image_in(arguments, flat_too=True)) is not None:
+            before = Step(OWN_CODE, self._view(given), boxes=_count_boxes(arguments))
+            step = Step(name, None, transform=transform)
+            self.running.append(_Call(frame, step, opaque, given, before, len(self.finished)))
+
+    def _view(self, image: Any) -> View | None:
+        # Loading a file ahead of the dataset could use up its error.
+        return None if getattr(image, "tile", None) else View.of(image, self.side)
+
+    def _end(self, call: _Call, value: Any) -> None:
+        call.step.seconds = self.clock() - call.started
+        if len(self.finished) > call.earlier_calls:
+            return  # The steps inside it say more.
+        call.result = image_in(value, flat_too=True)
+        call.before.view = call.before.view or self._view(call.given)
+        if call.result is not None:
+            call.step.view, call.step.boxes = self._view(call.result), _count_boxes(value)
+        if call.result is not None or value is None:
+            self.finished.append(call)
+
+    def lineage(self, image: Any, last: Step, calls: list[_Call]) -> list[Step]:
+        """Back from an image through the calls that made it, passing over those for a mask or another view."""
+        steps, calls = [], [call for call in calls if call.step.view]
+        while True:
+            makers = [n for n, call in enumerate(calls) if call.result is image]
+            if not makers or not _unchanged(calls[makers[-1]].step.view, last.view):
+                steps.append(last)
+            makers = makers or [n for n, call in enumerate(calls) if _may_become(call.step.view, last.view)]
+            if not makers:
+                break
+            call, calls = calls[makers[-1]], calls[: makers[-1]]
+            steps.append(call.step)
+            image, last = call.given, call.before
+        steps = [step for step in reversed(steps) if step.view]
+        if steps and steps[0].name == OWN_CODE:
+            steps[0].name = LOADED
+        return steps
+
+    def path(self) -> str | None:
+        # Where there is a mask too, it is the PNG.
+        paths = sorted(self.opened or filter(os.path.isfile, self.mentioned), key=lambda path: path.endswith(".png"))
+        return paths[0] if paths else None
+
+
+def watch(fetch: Callable[[], Any], side: int = PREVIEW_SIDE) -> Watched:
+    watcher, earlier = _Watcher(side), sys.getprofile()
+    sample, error, started = None, None, watcher.clock()
+    sys.setprofile(watcher)
+    try:
+        sample = fetch()
+    except Exception as raised:
+        error = raised
+    finally:
+        sys.setprofile(earlier if callable(earlier) else None)
+    seconds, path, steps = watcher.clock() - started, watcher.path(), []
+    if error is not None:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if failed := next((call for call in watcher.finished if call.frame in frames), None):
+            steps = [*watcher.lineage(failed.given, failed.before, watcher.finished), failed.step]
+        elif watcher.finished:
+            steps = watcher.lineage(watcher.finished[-1].result, Step(OWN_CODE, None), watcher.finished)
+    elif (image := image_in(sample, flat_too=path is not None)) is not None:
+        try:
+            last = Step(OWN_CODE, View.of(image, side), boxes=_count_boxes(sample))
+            steps = watcher.lineage(image, last, watcher.finished)
+        except OSError as raised:  # The dataset returned a damaged file unread.
+            error = raised
+    watcher.finished.clear()  # Their frames refer back to the watcher, which would keep whole images alive.
+    return Watched(sample, error, steps, path, seconds)
+
+
+def _library(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_functional(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith(("torchvision.transforms.functional", "torchvision.transforms.v2.functional"))
+
+
+def _is_container(transform: Any) -> bool:
+    if type(transform).__module__.startswith("feedline"):
+        return False  # A compiled chain runs its steps as one.
+    return hasattr(transform, "transforms") or type(transform).__module__.endswith("._presets")
+
+
+def _arguments(frame: FrameType) -> list[Any]:
+    code, values = frame.f_code, frame.f_locals
+    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return [values.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]]
+
+
+def _image_paths(values: Any) -> list[str]:
+    texts = (os.fspath(value) for value in values if isinstance(value, str | os.PathLike))
+    return [text for text in texts if isinstance(text, str) and text[-8:].lower().endswith(IMAGE_SUFFIXES)]
+
+
+def _count_boxes(value: Any) -> int | None:
+    boxes = Parts.of(value).boxes()
+    return None if boxes is None else len(boxes[0])
+
+
+def _unchanged(made: View | None, seen: View | None) -> bool:
+    return made is None or seen is None or (made.low, made.high) == (seen.low, seen.high) or made.low != made.low
+
+
+def _may_become(made: View | None, seen: View | None) -> bool:
+    return made is not None and (seen is None or made.channels == seen.channels)

@@ -1,0 +1,101 @@
+"""One sample, step by step."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from feedline.datasets.nesting import path_of
+from feedline.doctor.measure.anatomy import as_array, dtype_of, fields, kind_of
+from feedline.doctor.measure.probe import Probe, is_used_up_by_reading
+from feedline.doctor.measure.randomness import borrowed
+from feedline.doctor.measure.watch import Step, watch
+from feedline.doctor.render.pictures import picture_of
+from feedline.doctor.words import dimensions, error_text
+
+_PICTURE_SIDE = 512
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The sample after one step. A step that failed has only its name and time."""
+
+    name: str
+    seconds: float
+    type: str = ""
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    range: tuple[float, float] | None = None
+    picture: Image.Image | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, step: Step) -> "Stage":
+        if (view := step.view) is None:
+            return cls(step.name, step.seconds)
+        return cls(step.name, step.seconds, view.kind, view.shape, view.dtype, (view.low, view.high), picture_of(view))
+
+    def cells(self) -> tuple[str, ...]:
+        span = "{:.4g} to {:.4g}".format(*self.range) if self.range else ""
+        time = f"{self.seconds * 1e3:.2f} ms" if self.seconds else ""
+        return self.name, self.type or "FAILED", dimensions(self.shape) if self.dtype else "", self.dtype, span, time
+
+
+@dataclass(frozen=True, repr=False)
+class Trace:
+    index: Any
+    path: str | None
+    steps: list[Stage]  # of the image
+    fields: list[Stage]  # of the finished sample
+    sample: Any
+    error: Exception | None
+    seconds: float
+
+    @property
+    def failed(self) -> str | None:
+        """The name of the step that raised."""
+        if self.error is None:
+            return None
+        return self.steps[-1].name if self.steps and not self.steps[-1].type else "__getitem__"
+
+    @property
+    def heading(self) -> str:
+        return f"sample {self.index!r}{f', {self.path}' if self.path else ''}: {self.seconds * 1e3:.2f} ms"
+
+    @property
+    def failure(self) -> str:
+        return f"{self.failed} raises {error_text(self.error)}" if self.error else ""
+
+    def __repr__(self) -> str:
+        rows = [("step", "type", "shape", "dtype", "range", "time"), *(s.cells() for s in self.steps + self.fields)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return "\n".join([self.heading, *table, self.failure]).rstrip()
+
+    def _repr_html_(self) -> str:
+        from feedline.doctor.render.html import framed, render
+
+        return framed(render("trace.html", trace=self), height=420)
+
+
+def trace(dataset: Any, index: Any = 0) -> Trace:
+    """Make one sample of a dataset or loader, and show it after each step. An error is shown, not raised."""
+    dataset = dataset.dataset if isinstance(dataset, torch.utils.data.DataLoader) else dataset
+    probe = Probe(dataset)
+    if probe.is_stream and is_used_up_by_reading(dataset):
+        raise ValueError("this dataset is or holds an iterator, which tracing it would use up")
+    with borrowed(dataset, seed=None):
+        for earlier in range(index if probe.is_stream else 0):
+            probe.fetch(earlier)
+        watched = watch(lambda: probe.fetch(index), _PICTURE_SIDE)
+    leaves = [] if watched.error else [_field(f"sample{name}", leaf) for name, leaf in fields(watched.sample)]
+    path = watched.path or path_of(dataset, index)
+    return Trace(index, path, list(map(Stage.of, watched.steps)), leaves, watched.sample, watched.error, watched.seconds)
+
+
+def _field(name: str, leaf: Any) -> Stage:
+    if (array := as_array(leaf)) is None:
+        return Stage(name, 0, kind_of(leaf))
+    span = (float(np.min(array)), float(np.max(array))) if array.size else None
+    return Stage(name, 0, kind_of(leaf), array.shape, dtype_of(leaf, array), span)
