@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from feedline.datasets.splitting import split as split
     from feedline.datasets.table import TableDataset as TableDataset
     from feedline.datasets.text import TextDataset as TextDataset
-    from feedline.doctor.report import Report as Report
     from feedline.doctor.examine import check as check
     from feedline.doctor.overfit import overfit as overfit
+    from feedline.doctor.report import Report as Report
+    from feedline.doctor.statistics import statistics as statistics
     from feedline.doctor.trace import trace as trace
     from feedline.doctor.tune import tune as tune
-    from feedline.doctor.statistics import statistics as statistics
     from feedline.images.lazy import open_image as open_image
     from feedline.loader.compiled import compile as compile
     from feedline.loader.dataloader import DataLoader as DataLoader

@@ -82,7 +82,9 @@ def diagnose(case: Case, progress: Progress) -> Report:
         Coverage(s.name, s.source or type(s.dataset).__name__, len(s), int(s.scan.read.sum()), len(s.probe.seen))
         for s in case.splits
     ]
-    return Report(findings, list(dict.fromkeys(skipped)), coverage, sorted(case.ignored), gather_exhibits(case, findings))
+    return Report(
+        findings, list(dict.fromkeys(skipped)), coverage, sorted(case.ignored), gather_exhibits(case, findings)
+    )
 
 
 def _merged(findings: list[Finding]) -> list[Finding]:

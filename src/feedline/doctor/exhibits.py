@@ -85,4 +85,6 @@ def _batch(split: Split) -> list[tuple[str, str]]:
             if sample.index is not None and (picture := _thumbnail(split, sample)):
                 pictures[sample.index] = picture
     labels = split.class_labels
-    return [(data_url(picture), "" if labels is None else split.class_name(labels[n])) for n, picture in pictures.items()]
+    return [
+        (data_url(picture), "" if labels is None else split.class_name(labels[n])) for n, picture in pictures.items()
+    ]

@@ -25,6 +25,8 @@ _SHEET_OPTIONS = ("encoding", "delimiter", "sheet")
 def open_splits(given: Mapping[str, Any], reading: Mapping[str, Any]) -> tuple[list[Split], list[Finding]]:
     """The splits, and what was found wrong in opening them."""
     given = {name: data for name, data in given.items() if data is not None}
+    if reading and not any(is_file(data) and not os.path.isdir(data) for data in given.values()):
+        raise TypeError(f"{', '.join(reading)}: only for reading a label file, table or text file, and none was given")
     if list(given) == ["train"] and is_file(given["train"]):
         given = _split_folders(os.path.expanduser(given["train"])) or given
     splits, findings = [], []

@@ -138,7 +138,11 @@ def overfit(
 
 
 def _choose(probe: Probe, count: int) -> tuple[list[int], list[Any]]:
-    order = range(count) if probe.is_stream else np.random.default_rng(0).permutation(len(probe.dataset))[: 2 * count].tolist()
+    order = (
+        range(count)
+        if probe.is_stream
+        else np.random.default_rng(0).permutation(len(probe.dataset))[: 2 * count].tolist()
+    )
     made, failure = {}, None
     for index in itertools.takewhile(lambda _: len(made) < count, order):
         try:

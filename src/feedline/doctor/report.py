@@ -58,7 +58,9 @@ class Report:
     def verdict(self) -> str:
         if self.errors:
             return f"Fix {count(len(self.errors), 'error')} before training"
-        return f"Look at {count(len(self.warnings), 'warning')} before training" if self.warnings else "No problems found"
+        return (
+            f"Look at {count(len(self.warnings), 'warning')} before training" if self.warnings else "No problems found"
+        )
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(self.findings)

@@ -54,7 +54,9 @@ def _list(split: Split, samples: int | None, progress: Progress) -> None:
 
     def run(indices: Any, watching: bool) -> None:
         seconds = np.inf if samples else _SECONDS
-        probe.run(indices.tolist(), watching, seconds, lambda: progress(f"running {split.name}", len(probe.seen), len(order)))
+        probe.run(
+            indices.tolist(), watching, seconds, lambda: progress(f"running {split.name}", len(probe.seen), len(order))
+        )
 
     run(order[:WATCHED], True)
     split.typical = list(probe.good().values())
@@ -62,8 +64,11 @@ def _list(split: Split, samples: int | None, progress: Progress) -> None:
     if has_length:
         split.catalogue = catalogue(dataset, probe.seen)
     unlisted = not has_length or split.catalogue.images[0] is None
-    order = order[: samples or (SAMPLES_WITH_FILES if probe.from_files or probe.is_stream else None)]
-    run(order, watching=unlisted and any(seen.steps for seen in split.typical[:1]) and len(order) <= 4 * SAMPLES_WITH_FILES)
+    order = order[: samples or (SAMPLES_WITH_FILES if probe.from_files else None)]
+    run(
+        order,
+        watching=unlisted and any(seen.steps for seen in split.typical[:1]) and len(order) <= 4 * SAMPLES_WITH_FILES,
+    )
     if not has_length:
         split.catalogue.images = np.full(len(probe.seen), None, object)
     _fill_in(split.catalogue, probe)
@@ -107,7 +112,9 @@ def _oddities(split: Split) -> list[int]:
     for leaf, indices, places in split.catalogue.homes:
         for tensor in getattr(leaf, "tensors", ()):
             if tensor.is_floating_point():
-                sums = tensor.reshape(len(tensor), -1).sum(1) if tensor.is_contiguous() else tensor.new_zeros(len(tensor))
+                sums = (
+                    tensor.reshape(len(tensor), -1).sum(1) if tensor.is_contiguous() else tensor.new_zeros(len(tensor))
+                )
                 chosen += places[~sums.isfinite().cpu().numpy()[indices]][:100].tolist()
     return [*map(int, chosen)]
 

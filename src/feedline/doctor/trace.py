@@ -91,7 +91,9 @@ def trace(dataset: Any, index: Any = 0) -> Trace:
         watched = watch(lambda: probe.fetch(index), _PICTURE_SIDE)
     leaves = [] if watched.error else [_field(f"sample{name}", leaf) for name, leaf in fields(watched.sample)]
     path = watched.path or path_of(dataset, index)
-    return Trace(index, path, list(map(Stage.of, watched.steps)), leaves, watched.sample, watched.error, watched.seconds)
+    return Trace(
+        index, path, list(map(Stage.of, watched.steps)), leaves, watched.sample, watched.error, watched.seconds
+    )
 
 
 def _field(name: str, leaf: Any) -> Stage:

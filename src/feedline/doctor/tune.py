@@ -115,7 +115,13 @@ def measure_rate(loader: Any, seconds: float, **changes: Any) -> Trial:
     started, samples = perf_counter(), 0
     for batch in itertools.chain(batches, itertools.chain.from_iterable(itertools.repeat(twin))):
         inputs = Parts.of(batch).input
-        samples += 1 if loader.batch_sampler is None else len(inputs) if getattr(inputs, "ndim", 0) != 3 or not twin.batch_size else twin.batch_size
+        samples += (
+            1
+            if loader.batch_sampler is None
+            else len(inputs)
+            if getattr(inputs, "ndim", 0) != 3 or not twin.batch_size
+            else twin.batch_size
+        )
         if perf_counter() - started > seconds:
             break
     rate = samples / (perf_counter() - started)
@@ -141,11 +147,15 @@ def _stages(loader: Any) -> tuple[dict[str, float], float]:
         steps = [step for step in watched.steps if step.name not in (LOADED, "Image.convert")]
         for step in steps:
             totals[step.name] += step.seconds  # type: ignore[assignment]
-        totals[_READING if watched.path else "the dataset's own code"] += watched.seconds - sum(s.seconds for s in steps)  # type: ignore[assignment]
+        totals[_READING if watched.path else "the dataset's own code"] += watched.seconds - sum(
+            s.seconds for s in steps
+        )  # type: ignore[assignment]
     if not samples:
         raise ValueError("the loader's dataset has no samples")
     if loader.batch_sampler is not None:
         started = perf_counter()
         loader.collate_fn(samples[: loader.batch_size])
         totals["collating"] = (perf_counter() - started) * len(samples) / len(samples[: loader.batch_size])  # type: ignore[assignment]
-    return {name: total / len(samples) for name, total in totals.most_common()}, sum(map(bytes_of, samples)) / len(samples)
+    return {name: total / len(samples) for name, total in totals.most_common()}, sum(map(bytes_of, samples)) / len(
+        samples
+    )

@@ -33,7 +33,9 @@ def harsh_augmentation(case: Case) -> Results:
         fix = "Resize before cropping, or crop less:\ntransforms.RandomResizedCrop(224, scale=(0.35, 1.0))"
         details = {n: f"{shape.kept:.1%} kept" for n, shape in shapes.items() if shape.kept < 0.1}
         is_classified = any(seen.label for seen in watched.values())  # Patches are usual for dense targets.
-        yield Finding("harsh-augmentation", "warning" if is_classified else "note", message, fix, split.described(details))
+        yield Finding(
+            "harsh-augmentation", "warning" if is_classified else "note", message, fix, split.described(details)
+        )
     elif len(ruined) >= max(0.2 * len(watched), 3):
         message = f"{len(ruined) / len(watched):.0%} of the samples come out nearly blank or drowned in noise."
         fix = f"Weaken the step that does it, which this shows:\n{_TRACE}"
@@ -45,7 +47,13 @@ def harsh_augmentation(case: Case) -> Results:
     elif stretch > 1.6:
         fix = "If shapes matter, keep the aspect ratio:\ntransforms.Resize(256), transforms.CenterCrop(224)"
         details = {n: f"stretched {shape.stretch:.1f} times" for n, shape in shapes.items() if shape.stretch > 1.6}
-        yield Finding("harsh-augmentation", "note", f"A typical image is stretched {stretch:.1f} times.", fix, split.described(details))
+        yield Finding(
+            "harsh-augmentation",
+            "note",
+            f"A typical image is stretched {stretch:.1f} times.",
+            fix,
+            split.described(details),
+        )
 
 
 def _loses_its_boxes(seen: Observation) -> bool:
@@ -61,7 +69,12 @@ def _ruined(split: Split, watched: dict[int, Observation]) -> dict[int, str]:
     gain = float(np.min([np.abs(ends[1] - ends[0]).mean() for ends in levels.ends]))
     ruined = {}
     for index, seen in watched.items():
-        if seen.original is None or seen.output is None or seen.non_finite or (before := seen.original.pixels / 255).std() < 0.03:
+        if (
+            seen.original is None
+            or seen.output is None
+            or seen.non_finite
+            or (before := seen.original.pixels / 255).std() < 0.03
+        ):
             continue
         after = seen.output.pixels.astype(float)
         if after.std((0, 1)).mean() <= 0.2 * gain * before.std((0, 1)).mean():

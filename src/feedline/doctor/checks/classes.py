@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from feedline.doctor.findings import Finding
 from feedline.system.wording import some
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "dev"}
+_BALANCE = (
+    "Judge by each class's recall, and draw classes equally often:\n"
+    "loader = DataLoader(train, batch_size, sampler=feedline.BalancedSampler(train))"
+)
 
 
 def class_names(case: Case) -> Results:
@@ -46,9 +51,13 @@ def class_numbering(case: Case) -> Results:
         moved = [name for name in own if known.get(name, own[name]) != own[name]]
         unknown = [name for name in own if name not in known] if known and case.train.catalogue.classes else []
         if moved:
-            message = f"{moved[0]!r} is label {known[moved[0]]} in {case.train.name} but {own[moved[0]]} in {split.name}"
+            message = (
+                f"{moved[0]!r} is label {known[moved[0]]} in {case.train.name} but {own[moved[0]]} in {split.name}"
+            )
             absent = [name for name in known if name not in own]
-            message += f", which lacks {some(absent)}." if absent else f", which also has {some(unknown)}." if unknown else "."
+            message += (
+                f", which lacks {some(absent)}." if absent else f", which also has {some(unknown)}." if unknown else "."
+            )
         elif unknown and (split.is_training or split.name == "val" or len(unknown) < len(own)):
             message = f"{split.name} has classes that {case.train.name} lacks: {some(unknown)}."
         else:
@@ -59,9 +68,21 @@ def class_numbering(case: Case) -> Results:
         yield Finding("class-mismatch", "error" if moved else "warning", message, fix, split.samples(affected))
 
 
+def _balance_of_samples_run(split: Split) -> Results:
+    tally = Counter(seen.label[0] for seen in split.probe.seen.values() if seen.label and seen.label[1] == "int64")
+    if split.catalogue.labels is None and tally.total() >= 100 and 1 < len(tally) <= 20:
+        label, number = tally.most_common(1)[0]
+        if label >= 0 and number > 0.82 * tally.total():
+            message = f"Label {label} is {number / tally.total():.0%} of the {tally.total():,} samples tried."
+            yield Finding("class-imbalance", "warning", message, _BALANCE, split.examples())
+
+
 def class_balance(case: Case) -> Results:
     split = case.train
-    if (labels := split.class_labels) is None or case.has_found("splits-as-classes", "junk-file"):
+    if case.has_found("splits-as-classes", "junk-file") or split.probe.is_partial_stream:
+        return
+    if (labels := split.class_labels) is None:
+        yield from _balance_of_samples_run(split)
         return
     labelled = labels[labels >= 0] if labels.dtype.kind == "i" and labels.max() > 1 else labels
     values, counts = np.unique(labelled, return_counts=True)
@@ -75,7 +96,9 @@ def class_balance(case: Case) -> Results:
         yield Finding("class-imbalance", severity, message, "If there should be several, see where labels are read.")  # type: ignore[arg-type]
         return
     share = counts[largest] / counts.sum()
-    sentences = [f"{split.class_name(values[largest])!r} is {share:.0%} of {split.name}, so always guessing it scores that much."] * int(share > 0.8)
+    sentences = [
+        f"{split.class_name(values[largest])!r} is {share:.0%} of {split.name}, so always guessing it scores that much."
+    ] * int(share > 0.8)
     if len(starved):
         names = [split.class_name(value) for value in starved]
         sentences.append(f"{some(names)}: as few as {counts.min():,} samples, where most classes have {usual:,.0f}.")
@@ -83,11 +106,14 @@ def class_balance(case: Case) -> Results:
     if not sentences:
         return
     is_rebalanced = False
-    if split.order is not None and not empty and 0 <= split.order.indices.min() <= split.order.indices.max() < len(labels):
+    if (
+        split.order is not None
+        and not empty
+        and 0 <= split.order.indices.min() <= split.order.indices.max() < len(labels)
+    ):
         drawn = np.unique(labels[split.order.indices], return_counts=True)[1]
         is_rebalanced = len(drawn) == len(values) and drawn.max() <= 3 * drawn.min()
     sentences += ["The sampler evens this out."] * is_rebalanced
-    fix = "Judge by each class's recall, and draw classes equally often:\nloader = DataLoader(train, batch_size, sampler=feedline.BalancedSampler(train))"
     rare = np.flatnonzero(np.isin(labels, starved if len(starved) else values[counts.argmin()]))
     samples = split.samples(rare, lambda index: split.class_name(labels[index]))
-    yield Finding("class-imbalance", "note" if is_rebalanced else "warning", " ".join(sentences), fix, samples)
+    yield Finding("class-imbalance", "note" if is_rebalanced else "warning", " ".join(sentences), _BALANCE, samples)

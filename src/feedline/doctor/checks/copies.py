@@ -52,8 +52,9 @@ def copies(case: Case) -> Results:
         held_out = [(split, n) for group in leaks for split, n in group if split is not group[0][0]]
         names = " and ".join(dict.fromkeys(split.name for split, _ in held_out))
         share = len(held_out) / sum(map(len, {split for split, _ in held_out}))
-        by_chance = 0 if are_images else 2 * sum(map(len, within)) / total
-        message = f"{count(len(held_out), noun)} of {names} ({share:.1%}) also in {leaks[0][0][0].name}, so scores will be too good."
+        in_training = (sum(split is case.train for split, _ in group) for group in groups)
+        by_chance = 0 if are_images else 2 * sum(n for n in in_training if n > 1) / max(len(case.train), 1)
+        message = f"{count(len(held_out), noun)} of {names} ({share:.1%}) {'is' if len(held_out) == 1 else 'are'} also in {leaks[0][0][0].name}, so scores will be too good."
         fix = f"Keep them out of training:\n{_ALL.format(code='split-leak')}{_DROP}"
         yield Finding("split-leak", grade(leaks, share - by_chance, "error", "warning"), message, fix, _samples(leaks))
     if conflicts:
@@ -64,7 +65,9 @@ def copies(case: Case) -> Results:
     if plain:
         spare, exact = sum(map(len, plain)) - len(plain), sum(map(_is_exact, plain))
         message = f"{count(spare, 'spare copy', 'spare copies')} of {count(len(plain), noun)}"
-        message += f": {exact:,} exact, {len(plain) - exact:,} resized, recompressed or mirrored." if are_images else "."
+        message += (
+            f": {exact:,} exact, {len(plain) - exact:,} resized, recompressed or mirrored." if are_images else "."
+        )
         fix = f"Keep one of each, before splitting:\n{_KEEP_ONE.format(code='duplicate')}{_DROP}"
         share = spare / total if are_images or _has_prose(case.train) else 0
         yield Finding("duplicate", grade(plain, share, "warning", "note"), message, fix, _samples(plain))

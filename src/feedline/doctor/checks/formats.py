@@ -40,7 +40,9 @@ def bit_depth(case: Case) -> Results:
         else:
             message += _handled(split, "torchvision's loader would clip them to white.")
         samples = split.samples(np.flatnonzero(deep), lambda n, split=split: f"mode {split.scan.modes[n].decode()}")  # type: ignore[misc]
-        yield Finding("high-bit-depth", "error" if is_lost else "note", message, f"Scale them to 8 bits. {_OPEN}", samples)
+        yield Finding(
+            "high-bit-depth", "error" if is_lost else "note", message, f"Scale them to 8 bits. {_OPEN}", samples
+        )
 
 
 def colour_modes(case: Case) -> Results:
@@ -61,7 +63,9 @@ def colour_modes(case: Case) -> Results:
         chosen = np.flatnonzero(others & np.isin(scan.modes, list(broken)) if broken else others)
         if not len(chosen):
             continue
-        listed = ", ".join(f"{n:,} {mode.decode()}" for n, mode in sorted(zip(counts, modes, strict=True), reverse=True))
+        listed = ", ".join(
+            f"{n:,} {mode.decode()}" for n, mode in sorted(zip(counts, modes, strict=True), reverse=True)
+        )
         message = f"{split.name} mixes colour modes: {listed}. "
         if broken:
             split.explained.update(chosen.tolist())
@@ -86,7 +90,9 @@ def exif_rotation(case: Case) -> Results:
         else:
             message += "This dataset follows it." if sum(leanings) else "torchvision's loader ignores it."
         samples = split.described({n: f"orientation {tags[n]}" for n in np.flatnonzero(turned).tolist()})
-        yield Finding("exif-rotation", "warning" if is_ignored else "note", message, f"Turn them upright. {_OPEN}", samples)
+        yield Finding(
+            "exif-rotation", "warning" if is_ignored else "note", message, f"Turn them upright. {_OPEN}", samples
+        )
 
 
 def _leaning(seen: Observation, orientation: int) -> int:

@@ -47,7 +47,9 @@ def label_types(case: Case) -> Results:
             severity = "note"
         fix = "CrossEntropyLoss takes int64; only BCEWithLogitsLoss and regression take floats:\nlabel = int(label)"
     message = f"Class labels are {wrong[0]}: {some(values.tolist())}."
-    yield Finding("label-dtype", severity, message, fix, split.examples(lambda seen: repr(seen.label[0]) if seen.label else ""))
+    yield Finding(
+        "label-dtype", severity, message, fix, split.examples(lambda seen: repr(seen.label[0]) if seen.label else "")
+    )
 
 
 def label_range(case: Case) -> Results:
@@ -56,7 +58,11 @@ def label_range(case: Case) -> Results:
         return
     for split in case.splits:
         indices, labels = _given(split)
-        if labels.dtype.kind not in "iu" or not len(labels) or not (outputs or split.class_labels is not None or split.catalogue.labels is None):
+        if (
+            labels.dtype.kind not in "iu"
+            or not len(labels)
+            or not (outputs or split.class_labels is not None or split.catalogue.labels is None)
+        ):
             continue
         is_listed = labels is split.catalogue.labels and split.catalogue.all_labels is not None
         everything = np.unique(split.catalogue.all_labels if is_listed else labels)  # type: ignore[arg-type]
@@ -68,9 +74,19 @@ def label_range(case: Case) -> Results:
         limit = outputs or (len(names) if are_named else None)
         outside = values[(values < 0) | (values >= (limit or np.inf))]
         # Labels that are absent from a small sample say nothing.
-        is_sure = split is case.train and not are_named and len(labels) >= (3 if is_listed else 10) * len(values)
+        is_sure = (
+            split is case.train
+            and not (are_named or split.probe.is_partial_stream)
+            and len(labels) >= (3 if is_listed else 10) * len(values)
+        )
         if len(outside):
-            holder = f"the model has {outputs} outputs" if outputs else f"there are {limit} classes" if limit else "none may be negative"
+            holder = (
+                f"the model has {outputs} outputs"
+                if outputs
+                else f"there are {limit} classes"
+                if limit
+                else "none may be negative"
+            )
             message = f"Labels in {split.name} run from {values[0]} to {values[-1]}, but {holder}."
             severity: Severity = "error"
         elif is_sure and values[-1] >= len(values) > 1 and (values[0] <= 1 or len(values) <= 20):
@@ -81,7 +97,11 @@ def label_range(case: Case) -> Results:
         else:
             continue
         fix = "Number the classes from 0 without gaps, and give the model one output for each:\n"
-        fix += "label = label - 1" if values[0] == 1 and values[-1] == len(values) else "label = sorted(set(all_labels)).index(label)"
+        fix += (
+            "label = label - 1"
+            if values[0] == 1 and values[-1] == len(values)
+            else "label = sorted(set(all_labels)).index(label)"
+        )
         chosen = np.isin(labels, outside)
         details = dict(zip(indices[chosen].tolist(), (f"label {label}" for label in labels[chosen]), strict=True))
         yield Finding("label-range", severity, message, fix, split.described(details))

@@ -45,15 +45,22 @@ def suspect_labels(case: Case) -> Results:
         guessing = np.bincount(labels).max() / len(labels)
         accuracy = (chances.argmax(1) == labels).mean()
         if accuracy < min(guessing + 0.4 * (1 - guessing), 0.9):
-            yield NotChecked(f"suspect labels in {split.name}", f"the model gets {accuracy:.0%} right, so it is not trained for this")
+            yield NotChecked(
+                f"suspect labels in {split.name}", f"the model gets {accuracy:.0%} right, so it is not trained for this"
+            )
             continue
         if len(indices) < len(split.probe.good()) or len(indices) < len(split) - len(split.explained):
-            yield NotChecked(f"suspect labels in the rest of {split.name}", f"{len(indices):,} samples were scored in {_SECONDS} s")
+            yield NotChecked(
+                f"suspect labels in the rest of {split.name}", f"{len(indices):,} samples were scored in {_SECONDS} s"
+            )
         own, best = chances[np.arange(len(labels)), labels], chances.max(1)
         disputed = [n for n in np.argsort(own / best) if best[n] > 0.5 and own[n] < best[n] / 5]
         if disputed:
             name = split.class_name if np.array_equal(split.class_labels[indices], labels) else str
-            details = {int(indices[n]): f"labelled {name(labels[n])}, but {best[n]:.0%} {name(chances[n].argmax())}" for n in disputed}
+            details = {
+                int(indices[n]): f"labelled {name(labels[n])}, but {best[n]:.0%} {name(chances[n].argmax())}"
+                for n in disputed
+            }
             message = f"The model, which gets {accuracy:.0%} of {split.name} right, confidently disputes {count(len(disputed), 'label')}."
             fix = "Look at them, surest first, and correct those that are wrong:\nfor sample in report['suspect-label'].samples: print(sample.path, sample.detail)"
             yield Finding("suspect-label", "note", message, fix, split.samples(details, details.__getitem__))

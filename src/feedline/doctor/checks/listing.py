@@ -10,7 +10,7 @@ from feedline.datasets.image_list import ImageList
 from feedline.datasets.listing import EXTENSIONS, JUNK, LOOP, OTHER_EXTENSION, Lister, is_junk
 from feedline.doctor.case import Case, Results, Split
 from feedline.doctor.checks.rows import missing_files
-from feedline.doctor.findings import MOST_SAMPLES, Finding, Sample
+from feedline.doctor.findings import MOST_SAMPLES, Finding, NotChecked, Sample
 from feedline.doctor.measure.scan import MISSING
 from feedline.doctor.words import count
 from feedline.system.wording import some
@@ -47,7 +47,9 @@ def junk_files(case: Case) -> Results:
             taken = [f"{count(len(junk), 'hidden or system file')} for samples"] * bool(junk)
             taken += [f"{some(classes)} for a class, which shifts the labels after it"] * bool(classes)
             message = f"{split.name} takes {' and '.join(taken)}."
-            yield Finding("junk-file", "error", message, f"Delete them, or pass over them. {_USE_OURS}", split.samples(junk))
+            yield Finding(
+                "junk-file", "error", message, f"Delete them, or pass over them. {_USE_OURS}", split.samples(junk)
+            )
         elif split.source and (passed := getattr(split.dataset, "left_out", {}).get(JUNK)):
             if risky := [path for path in passed if os.path.isdir(path) or path.lower().endswith(EXTENSIONS)]:
                 message = f"{split.name} has {count(len(risky), 'hidden entry', 'hidden entries')} that torchvision's ImageFolder would take for data."
@@ -58,6 +60,9 @@ def junk_files(case: Case) -> Results:
 def damaged_files(case: Case) -> Results:
     for split in case.splits:
         errors = {index: text for index, text in split.scan.errors.items() if index not in split.explained}
+        if len(errors) > len(split) / 2 and len(errors.keys() & split.probe.good().keys()) > len(split.probe.seen) / 2:
+            yield NotChecked(f"the files of {split.name}", "the dataset reads a format that Pillow does not")
+            continue
         split.explained.update(errors)
         missing = [index for index, text in errors.items() if text == MISSING]
         skipped = [path for leaf, _, _ in split.catalogue.homes for path in getattr(leaf, "missing_files", ())]
@@ -84,7 +89,9 @@ def unlisted_files(case: Case) -> Results:
             if isinstance(leaf, ImageList):
                 yield from _not_in_any_list(case, split, leaf)
             elif hasattr(leaf, "class_to_idx") and hasattr(leaf, "extensions") and leaf.extensions:
-                left = [path for path in _not_in_folder_dataset(leaf) if path.lower().endswith(EXTENSIONS + _OTHER_IMAGES)]
+                left = [
+                    path for path in _not_in_folder_dataset(leaf) if path.lower().endswith(EXTENSIONS + _OTHER_IMAGES)
+                ]
                 if left:
                     message = f"The dataset leaves out {count(len(left), 'image')}, for the extension or for lying outside the class folders."
                     fix = "Move them into a class folder, and convert them to JPEG or PNG:\nImage.open(path).convert('RGB').save(path + '.png')"
@@ -98,7 +105,9 @@ def _not_in_folder_dataset(leaf: object) -> Iterator[str]:
     if left_out is None and os.path.isdir(root := os.fspath(getattr(leaf, "root", ""))):
         lister = Lister(root)
         for folder, images in lister.walk():
-            yield from (lister.prefix + folder + name for name in images if not name.lower().endswith(tuple(leaf.extensions)))  # type: ignore[attr-defined]
+            yield from (
+                lister.prefix + folder + name for name in images if not name.lower().endswith(tuple(leaf.extensions))
+            )  # type: ignore[attr-defined]
         left_out = {OTHER_EXTENSION: lister.left_out.get(OTHER_EXTENSION, ())}
     yield from (path for reason, paths in (left_out or {}).items() if reason not in (JUNK, LOOP) for path in paths)
 
@@ -106,11 +115,15 @@ def _not_in_folder_dataset(leaf: object) -> Iterator[str]:
 def _not_in_any_list(case: Case, split: Split, leaf: ImageList) -> Results:
     lists = [leaf for each in case.splits for leaf, _, _ in each.catalogue.homes if isinstance(leaf, ImageList)]
     listed = {os.path.normpath(path) for each in lists for path, _ in each.samples}
-    listed.update(os.path.normpath(sample.path) for finding in case.findings for sample in finding.samples if sample.path)
+    listed.update(
+        os.path.normpath(sample.path) for finding in case.findings for sample in finding.samples if sample.path
+    )
     folders = sorted({os.path.dirname(path) for path, _ in leaf.samples})
     present = (os.path.join(folder, name) for folder in folders for name in Lister(folder).entries()[1])
     if left := [path for path in present if os.path.normpath(path) not in listed]:
-        message = f"{count(len(left), 'image')} beside those of {split.name} {'is' if len(left) == 1 else 'are'} in no list."
+        message = (
+            f"{count(len(left), 'image')} beside those of {split.name} {'is' if len(left) == 1 else 'are'} in no list."
+        )
         # Many unlisted files are more likely another split than an oversight.
         is_few = len(left) <= max(0.05 * len(listed), 5)
         fix = "Add rows for them or, if they are another split, check that too:\nfeedline.check(train, val, test)"

@@ -1,5 +1,7 @@
 """Which samples come when."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -25,10 +27,18 @@ def sampler_weights(case: Case) -> Results:
             if weights is None or not hasattr(weights, "__len__") or len(weights) == len(split):
                 continue
             if is_weighted or (split.order and split.order.indices.max() < len(weights) < len(split)):
-                effect = f"only the first {len(weights):,} are ever drawn" if len(weights) < len(split) else "they belong to other samples"
-                message = f"The sampler has {count(len(weights), 'weight')} for {count(len(split), 'sample')}, so {effect}."
+                effect = (
+                    f"only the first {len(weights):,} are ever drawn"
+                    if len(weights) < len(split)
+                    else "they belong to other samples"
+                )
+                message = (
+                    f"The sampler has {count(len(weights), 'weight')} for {count(len(split), 'sample')}, so {effect}."
+                )
                 fix = "Give each sample the weight of its class, or use:\nsampler = feedline.BalancedSampler(train)"
-                yield Finding("sampler-weights", "error", message, fix, split.samples(range(min(len(weights), len(split), 8))))
+                yield Finding(
+                    "sampler-weights", "error", message, fix, split.samples(range(min(len(weights), len(split), 8)))
+                )
 
 
 def shuffling(case: Case) -> Results:
@@ -37,11 +47,16 @@ def shuffling(case: Case) -> Results:
             continue
         order, size = split.order, split.loader.batch_size or 1
         if split.probe.is_stream:
-            if split.is_training and (drift := _drift(split, np.arange(len(split)), np.arange(len(split)) // size)):
+            drift = _drift(split, np.arange(len(split)), np.arange(len(split)) // size)
+            if split.probe.is_partial_stream and split.class_labels is not None and len(set(split.class_labels)) == 1:
+                drift = f"The first {len(split):,} samples all have one label."
+            if split.is_training and drift:
                 fix = "Shuffle the stream's files each epoch, and pass its samples through a large shuffle buffer."
                 yield Finding("batch-drift", "warning", drift, fix, split.samples(range(min(size, len(split)))))
         elif order is None:
-            yield NotChecked(f"the order of {split.name}", "its sampler does not give indices, or can be read only once")
+            yield NotChecked(
+                f"the order of {split.name}", "its sampler does not give indices, or can be read only once"
+            )
         elif order.indices.max() >= len(split):
             message = f"The sampler asks for sample {order.indices.max():,}, but {split.name} has {len(split):,}."
             yield Finding("dataset-error", "error", message, "Build the sampler from the dataset that the loader gets.")
@@ -61,7 +76,10 @@ def _training_order(split: Split) -> Results:
     if len(order.batch_sizes) < 2:
         return
     drift = _drift(split, order.indices, np.repeat(np.arange(len(order.batch_sizes)), order.batch_sizes))
-    first_batch = split.samples(order.indices[: order.batch_sizes[0]], lambda n: "" if split.class_labels is None else split.class_name(split.class_labels[n]))
+    first_batch = split.samples(
+        order.indices[: order.batch_sizes[0]],
+        lambda n: "" if split.class_labels is None else split.class_name(split.class_labels[n]),
+    )
     if order.repeats and len(order.indices) > 4 and (not drift or (np.diff(order.indices) > 0).all()):
         message = f"Every epoch has the same batches in the same order. {drift or ''}".strip()
         yield Finding("unshuffled-training", "error" if drift else "warning", message, _SHUFFLE, first_batch)
@@ -75,8 +93,15 @@ def _drift(split: Split, indices: Array, batches: Array) -> str | None:
         batches = batches // 8  # Runs of single samples pull the weights about as a batch does.
     if batches[-1] == 0:
         return None
-    if split.class_labels is not None and _beyond_chance(_likeness_of_labels, codes_of(split.class_labels[indices]), batches):
-        share = np.mean([np.unique(split.class_labels[indices[batches == n]], return_counts=True)[1].max() / (batches == n).sum() for n in range(min(batches[-1], 50))])
+    if split.class_labels is not None and _beyond_chance(
+        _likeness_of_labels, codes_of(split.class_labels[indices]), batches
+    ):
+        share = np.mean(
+            [
+                np.unique(split.class_labels[indices[batches == n]], return_counts=True)[1].max() / (batches == n).sum()
+                for n in range(min(batches[-1], 50))
+            ]
+        )
         return f"Batches differ in their labels far more than chance: {share:.0%} of a typical batch is one class."
     quantities = {"brightness": split.scan.tones[indices, loops.MEAN]} if split.scan.read[indices].all() else {}
     if split.class_labels is None and (labels := split.catalogue.labels) is not None and labels.dtype.kind in "if":
@@ -87,9 +112,8 @@ def _drift(split: Split, indices: Array, batches: Array) -> str | None:
     return None
 
 
-def _beyond_chance(likeness: object, values: Array, batches: Array) -> bool:
+def _beyond_chance(likeness: Callable[[Array, Array], float], values: Array, batches: Array) -> bool:
     """Whether batches explain much of the variation, and more than they do of the same values shuffled."""
-    assert callable(likeness)
     rng = np.random.default_rng(0)
     chance = [likeness(rng.permutation(values), batches) for _ in range(_SHUFFLES)]
     excess = likeness(values, batches) - np.mean(chance)
@@ -113,9 +137,17 @@ def last_batch(case: Case) -> Results:
     if order is None or not split.is_training:
         return
     size = split.loader.batch_size
-    is_one = order.batch_sizes[-1] == 1 if order.complete else size and not split.loader.drop_last and len(split.loader.sampler) % size == 1
+    is_one = (
+        order.batch_sizes[-1] == 1
+        if order.complete
+        else size and not split.loader.drop_last and len(split.loader.sampler) % size == 1
+    )
     if is_one and order.batch_sizes[0] > 1:
-        is_safe = case.model is not None and not any("BatchNorm" in type(layer).__name__ for layer in case.model.modules())
-        message = f"Batches of {order.batch_sizes[0]} leave one sample over, and BatchNorm cannot train on a batch of one."
+        is_safe = case.model is not None and not any(
+            "BatchNorm" in type(layer).__name__ for layer in case.model.modules()
+        )
+        message = (
+            f"Batches of {order.batch_sizes[0]} leave one sample over, and BatchNorm cannot train on a batch of one."
+        )
         fix = "Drop it:\nDataLoader(train, batch_size, shuffle=True, drop_last=True)"
         yield Finding("tiny-last-batch", "note" if is_safe else "warning", message, fix)

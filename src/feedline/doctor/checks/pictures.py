@@ -29,7 +29,9 @@ def low_information(case: Case) -> Results:
         }
         details, tally = dict[int, str](), []
         for kind, flags in kinds.items():
-            found = [n for n in np.flatnonzero(flags & scan.read).tolist() if n not in details and n not in split.explained]
+            found = [
+                n for n in np.flatnonzero(flags & scan.read).tolist() if n not in details and n not in split.explained
+            ]
             details |= dict.fromkeys(found, kind)
             tally += [f"{len(found):,} {kind}"] * bool(found)
         if details:
@@ -62,4 +64,10 @@ def odd_sizes(case: Case) -> Results:
             message = f"{count(len(odd), 'image')} in {split.name} far from the usual size or shape, which is about {width:.0f}x{height:.0f}."
             fix = f"Look at them, and leave out icons and banners:\n{LEAVE_OUT.format(code='odd-size')}"
             details = {int(rows[n]): f"{sizes[n, 1]:.0f}x{sizes[n, 0]:.0f}" for n in odd}
-            yield Finding("odd-size", "warning" if is_useless else "note", message, fix, split.samples(details, details.__getitem__))
+            yield Finding(
+                "odd-size",
+                "warning" if is_useless else "note",
+                message,
+                fix,
+                split.samples(details, details.__getitem__),
+            )

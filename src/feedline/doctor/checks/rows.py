@@ -69,13 +69,18 @@ def _stray_text(sheet: Sheet) -> Iterator[tuple[int, str]]:
             is_number = as_mask(pc.match_substring_regex(column, f"^(?:{NUMBER_LIKE.pattern})$"))
             is_stray = ~(is_number | is_among(column, MISSING)) | (sheet.rows == first.row)
             for index in np.flatnonzero(is_stray).tolist():
-                yield index, f"{column[index].as_py()[:60]!r} in column {sheet.name(place)!r}, row {sheet.rows[index]:,}"
+                yield (
+                    index,
+                    f"{column[index].as_py()[:60]!r} in column {sheet.name(place)!r}, row {sheet.rows[index]:,}",
+                )
 
 
 def _bad_sentences(split: Split) -> Iterator[tuple[int, str]]:
     rows = np.arange(len(split))
     sources = [(split.sheet, place, rows, rows) for place in prose_columns(split.sheet)] if split.sheet else []
-    sources += [(leaf.sheet, leaf.text_column, *at) for leaf, *at in split.catalogue.homes if hasattr(leaf, "text_column")]
+    sources += [
+        (leaf.sheet, leaf.text_column, *at) for leaf, *at in split.catalogue.homes if hasattr(leaf, "text_column")
+    ]
     for sheet, place, indices, places in sources:
         column = sheet.columns[place].take(indices)
         is_optional = len(sheet.columns) > 3 and split.sheet is not None  # A table's remarks may well be empty.

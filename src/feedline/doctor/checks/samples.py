@@ -27,6 +27,8 @@ def coverage(case: Case) -> Results:
         elif split.levels and (read := int(split.scan.read.sum()) + len(split.scan.errors)) < len(split):
             reason = f"the dataset has no list of them that matches what it opens; {read:,} of {len(split):,} were read"
             yield NotChecked(f"the other images of {split.name}", reason)
+        if split.is_training and split.catalogue.labels is None and any(seen.label for seen in split.typical):
+            yield NotChecked("the labels of samples that were not run", "the dataset has no list of its labels")
     if len(case.splits) == 1:
         yield NotChecked("leaks and differences between splits", "only one split was given")
     if case.train.loader is None and not case.train.source:
@@ -40,7 +42,9 @@ def failures(case: Case) -> Results:
         kinds = defaultdict[tuple[type, str], dict[int, Observation]](dict)
         for index, seen in split.probe.seen.items():
             if seen.error and index not in split.explained:
-                kinds[type(seen.error), seen.steps[-1].name if seen.steps and not seen.steps[-1].view else ""][index] = seen
+                kinds[type(seen.error), seen.steps[-1].name if seen.steps and not seen.steps[-1].view else ""][
+                    index
+                ] = seen
         for (kind, step), failed in kinds.items():
             index, first = next(iter(failed.items()))
             assert first.error
@@ -58,12 +62,22 @@ def non_finite_values(case: Case) -> Results:
         bad = {n: seen for n, seen in split.probe.seen.items() if seen.non_finite and n not in split.explained}
         if bad:
             steps = (step for seen in bad.values() for step in seen.steps[1:] if step.view)
-            culprit = next((step.name for step in steps if step.view and not np.isfinite(step.view.high - step.view.low)), None)
-            message = f"{len(bad):,} of the {count(len(split.probe.seen), 'sample')} tried in {split.name} have NaN or Inf"
+            culprit = next(
+                (step.name for step in steps if step.view and not np.isfinite(step.view.high - step.view.low)), None
+            )
+            message = (
+                f"{len(bad):,} of the {count(len(split.probe.seen), 'sample')} tried in {split.name} have NaN or Inf"
+            )
             message += f", first after {culprit}." if culprit else "."
             fix = "Fill missing values, and guard divisions and logarithms:\nx = torch.nan_to_num(x / (std + 1e-8))"
             details = {n: str(seen.non_finite) for n, seen in bad.items()}
-            yield Finding("non-finite", "error", message + " One is enough to make every weight NaN.", fix, split.described(details))
+            yield Finding(
+                "non-finite",
+                "error",
+                message + " One is enough to make every weight NaN.",
+                fix,
+                split.described(details),
+            )
 
 
 def layout(case: Case) -> Results:
@@ -76,12 +90,18 @@ def layout(case: Case) -> Results:
             if isinstance(case.output, torch.Tensor):
                 continue  # The model takes them so.
             message = f"Images are {dimensions(shape)}, with channels last; torch's layers want channels first."
-        elif shape[0] == 3 and _roughness(images, 3) < 0.7 * _roughness(images, 1):
+        elif is_scrambled(split):
             message = "Images were reshaped to channels first, not permuted, so their pixels are scrambled."
         else:
             continue
         fix = "Move the axis, as ToTensor does:\nimage = torch.as_tensor(image).permute(2, 0, 1)"
-        yield Finding("channels-last", "error", message, fix, split.examples(lambda seen: dimensions(next(iter(seen.shapes.values())))))
+        yield Finding(
+            "channels-last",
+            "error",
+            message,
+            fix,
+            split.examples(lambda seen: dimensions(next(iter(seen.shapes.values())))),
+        )
 
 
 def collates_itself(split: Split) -> bool:
@@ -101,8 +121,16 @@ def _batched_images(split: Split) -> list[np.ndarray]:
     return [np.asarray(as_array(image)) for image in images if isinstance(image, np.ndarray | torch.Tensor)]
 
 
+def is_scrambled(split: Split) -> bool:
+    """Interleaved colours make every third value more alike than neighbours are, which no real image does."""
+    images = [image for image in _batched_images(split) if image.ndim == 3 and image.shape[0] == 3]
+    return _roughness(images, 3) < 0.7 * _roughness(images, 1)
+
+
 def _roughness(images: list[np.ndarray], distance: int) -> float:
-    return sum(float(np.abs(image[..., distance:].astype(np.float32) - image[..., :-distance]).mean()) for image in images)
+    return sum(
+        float(np.abs(image[..., distance:].astype(np.float32) - image[..., :-distance]).mean()) for image in images
+    )
 
 
 def shapes(case: Case) -> Results:
@@ -115,7 +143,9 @@ def shapes(case: Case) -> Results:
         if collates_itself(split) or (error is None and _pads_itself(split)):
             if error:
                 fix = "Try it on two samples:\nloader.collate_fn([dataset[0], dataset[1]])"
-                yield Finding("shape-mismatch", "error", f"collate_fn raises {error_text(error)}.", fix, split.examples())
+                yield Finding(
+                    "shape-mismatch", "error", f"collate_fn raises {error_text(error)}.", fix, split.examples()
+                )
             continue
         first = next(iter(good.values()))
         is_pillow = first.output is not None and first.output.is_pillow
@@ -139,7 +169,9 @@ def _pads_itself(split: Split) -> bool:
 def _collate_error(split: Split, good: dict[int, Observation]) -> Exception | None:
     unlike = {tuple(seen.shapes.items()): index for index, seen in good.items()}
     try:
-        extra = [] if split.probe.is_stream or len(unlike) < 2 else [split.dataset[n] for n in list(unlike.values())[:4]]
+        extra = (
+            [] if split.probe.is_stream or len(unlike) < 2 else [split.dataset[n] for n in list(unlike.values())[:4]]
+        )
         whole = [seen.sample for seen in good.values() if seen.sample is not None]
         (split.collate_fn or default_collate)(whole + extra)
     except Exception as error:
@@ -153,7 +185,9 @@ def _differing_field(split: Split, good: dict[int, Observation]) -> Finding | No
         tally = Counter(seen.shapes.get(name) for seen in good.values())
         if len(tally) > 1:
             usual = tally.most_common(1)[0][0]
-            odd = {n: dimensions(seen.shapes.get(name, ())) for n, seen in good.items() if seen.shapes.get(name) != usual}
+            odd = {
+                n: dimensions(seen.shapes.get(name, ())) for n, seen in good.items() if seen.shapes.get(name) != usual
+            }
             message = f"sample{name} has {len(tally):,} shapes in {split.name}, such as {dimensions(usual or ())} and {next(iter(odd.values()))}, which will not stack."
             fix = "Pad them to the largest in each batch:\nDataLoader(dataset, batch_size, collate_fn=feedline.pad_collate)"
             is_classified_image = first.image_size is not None and first.label is not None

@@ -10,6 +10,7 @@ from feedline.doctor.measure.masks import MaskFacts
 from feedline.doctor.words import count, dimensions, numbers
 
 _FORMATS = ("XYXY", "XYWH", "CXCYWH")
+_MOST_IDS = 40
 _TOGETHER = "Transform image and target together:\n"
 
 
@@ -26,24 +27,35 @@ def _faults(rows: Array, form: str, size: tuple[int, int], relative: bool) -> tu
 
 def boxes(case: Case) -> Results:
     for split in case.splits:
-        found = {n: (*seen.boxes, seen.image_size) for n, seen in split.probe.seen.items() if seen.boxes and seen.image_size}
+        found = {
+            n: (*seen.boxes, seen.image_size) for n, seen in split.probe.seen.items() if seen.boxes and seen.image_size
+        }
         if not any(len(rows) for rows, _, _ in found.values()):
             continue
         if len({len(rows) for rows, _, _ in found.values()}) == 1:  # padded to one length, with zeros or -1
-            found = {n: (rows[(np.ptp(rows, axis=1) > 0) | (np.arange(len(rows)) == 0)], *rest) for n, (rows, *rest) in found.items()}  # type: ignore[misc]
+            found = {
+                n: (rows[(np.ptp(rows, axis=1) > 0) | (np.arange(len(rows)) == 0)], *rest)
+                for n, (rows, *rest) in found.items()
+            }  # type: ignore[misc]
         name = next(iter(found.values()))[1]
         relative = bool(np.median(np.concatenate([rows.max(1) for rows, _, _ in found.values()])) <= 1)
         # torchvision's models take "boxes" as corners in pixels. Any other field has the format that fits best.
         forms = [name] if name in _FORMATS else ["XYXY"] if name == "boxes" and not relative else _FORMATS
-        faults = {form: {n: _faults(rows, form, size, relative) for n, (rows, _, size) in found.items()} for form in _FORMATS}
-        totals = {form: sum(int((empty | outside).sum()) for empty, outside in faults[form].values()) for form in _FORMATS}
+        faults = {
+            form: {n: _faults(rows, form, size, relative) for n, (rows, _, size) in found.items()} for form in _FORMATS
+        }
+        totals = {
+            form: sum(int((empty | outside).sum()) for empty, outside in faults[form].values()) for form in _FORMATS
+        }
         form = min(forms, key=totals.__getitem__)
         details = {}
         for index, (empty, outside) in faults[form].items():
             if (empty | outside).any():
                 rows, _, size = found[index]
                 first = (empty | outside).argmax()
-                details[index] = f"{numbers(rows[first])} is {'empty' if empty[first] else 'outside'}; the image is {dimensions(size[::-1])}"
+                details[index] = (
+                    f"{numbers(rows[first])} is {'empty' if empty[first] else 'outside'}; the image is {dimensions(size[::-1])}"
+                )
         if details:
             message = f"{count(totals[form], 'box', 'boxes')} in {count(len(details), 'sample')} of {split.name}: empty or outside the image, read as {form}."
             fix = f"{_TOGETHER}boxes = tv_tensors.BoundingBoxes(boxes, format='XYXY', canvas_size=(height, width))\nv2.Compose([..., v2.ClampBoundingBoxes(), v2.SanitizeBoundingBoxes()])"
@@ -59,7 +71,13 @@ def masks(case: Case) -> Results:
         found = {n: each.mask for n, each in seen.items() if each.mask}
         if not found or len(found) < len(split.probe.good()) / 2:
             continue
-        unlike = {n: f"mask {dimensions(m.size)}, image {dimensions(seen[n].image_size or ())}" for n, m in found.items() if m.size != seen[n].image_size}
+        if np.median([len(mask.ids) for mask in found.values()]) > _MOST_IDS:
+            continue  # depths in whole steps
+        unlike = {
+            n: f"mask {dimensions(m.size)}, image {dimensions(seen[n].image_size or ())}"
+            for n, m in found.items()
+            if m.size != seen[n].image_size
+        }
         if unlike:
             message = f"{count(len(unlike), 'mask')} in {split.name} of another size than the image."
             fix = f"{_TOGETHER}image, mask = v2_transform(image, tv_tensors.Mask(mask))"
@@ -67,12 +85,16 @@ def masks(case: Case) -> Results:
         elif trouble := _bad_ids(list(found.values())):
             fix = "Keep ids as whole numbers, without ToTensor, and resize them by nearest neighbour:\nmask = tv_tensors.Mask(feedline.open_image(path, mode=None))"
             details = {n: f"ids {numbers(mask.ids[:6])}, and {mask.blends} blended values" for n, mask in found.items()}
-            yield Finding("bad-mask", "error", f"In the masks of {split.name}, {trouble}.", fix, split.described(details))
+            yield Finding(
+                "bad-mask", "error", f"In the masks of {split.name}, {trouble}.", fix, split.described(details)
+            )
         elif (outputs := outputs_of(case) or 0) > 1:
             beyond = {n: f"ids {numbers(m.ids)}" for n, m in found.items() if any(outputs <= i != 255 for i in m.ids)}
             if beyond:
                 message = f"Masks in {split.name} have ids beyond the model's {outputs} outputs."
-                yield Finding("label-range", "error", message, "Give the model an output for each id.", split.described(beyond))
+                yield Finding(
+                    "label-range", "error", message, "Give the model an output for each id.", split.described(beyond)
+                )
 
 
 def _bad_ids(facts: list[MaskFacts]) -> str | None:

@@ -29,7 +29,9 @@ def random_validation(case: Case) -> Results:
         if not changed:
             continue
         culprit = next(filter(None, changed.values()), "")
-        message = f"The same sample of {split.name} comes out differently each time" + (f", from {culprit} on." if culprit else ".")
+        message = f"The same sample of {split.name} comes out differently each time" + (
+            f", from {culprit} on." if culprit else "."
+        )
         fix = "Give it a transform without random steps:\nCompose([Resize(256), CenterCrop(224), ToTensor(), Normalize(mean, std)])"
         if {id(leaf) for leaf, _, _ in split.catalogue.homes} & {id(leaf) for leaf, _, _ in case.train.catalogue.homes}:
             message += " It is a Subset of the same dataset as train, so they share one transform."
@@ -73,14 +75,18 @@ def _difference(train: Split, split: Split) -> str | None:
 
 def _same_levels(one: Levels, other: Levels) -> bool:
     tolerance = 0.04 if one.exact and other.exact else 0.15 if one.original_mean is not None else 0.3
-    return any(one.fit(ends, tolerance) for ends in other.ends) and any(other.fit(ends, 2 * tolerance) for ends in one.ends)
+    return any(one.fit(ends, tolerance) for ends in other.ends) and any(
+        other.fit(ends, 2 * tolerance) for ends in one.ends
+    )
 
 
 def _difference_in_features(train: Split, split: Split) -> str | None:
     sizes = []
     for each in (train, split):
         arrays = [as_array(Parts.of(sample).input) for sample in each.probe.whole_samples()]
-        floats = [np.abs(array).mean() for array in arrays if array is not None and array.dtype.kind == "f" and array.size]
+        floats = [
+            np.abs(array).mean() for array in arrays if array is not None and array.dtype.kind == "f" and array.size
+        ]
         sizes.append(float(np.median(floats)) if len(floats) >= 8 else np.nan)
     if min(sizes) > 0 and max(sizes) > 10 * min(sizes):
         return f"Inputs are about {sizes[0]:.3g} in size in {train.name}, but {sizes[1]:.3g} in {split.name}."

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from feedline.doctor.case import Case, Results, Split
-from feedline.doctor.checks.samples import collates_itself
+from feedline.doctor.checks.samples import collates_itself, is_scrambled
 from feedline.doctor.findings import Finding, Severity
 from feedline.doctor.measure.anatomy import Array
 from feedline.doctor.measure.levels import PRETRAINED, Levels, ends_of
@@ -50,10 +50,18 @@ def _misplaced_step(seen: Observation) -> tuple[str, Severity, str] | None:
         elif step.view and given.low < -0.25 and given.dtype.startswith("float") and _follows_normalize(seen, step):
             clips = step.view.low >= 0 and step.view.high <= 1 and step.view.size == given.size and given.high > 1
             if _COLOURS.search(step.name) or (clips and step.transform is not None) or step.view.is_pillow:
-                return "transform-order", "error", f"{step.name} comes after normalisation, but works on values from 0 to 1: it turns {given.low:.2f} to {given.high:.2f} into {step.view.low:.2f} to {step.view.high:.2f}."
+                return (
+                    "transform-order",
+                    "error",
+                    f"{step.name} comes after normalisation, but works on values from 0 to 1: it turns {given.low:.2f} to {given.high:.2f} into {step.view.low:.2f} to {step.view.high:.2f}.",
+                )
             pads = "pad" in step.name.lower() or getattr(step.transform, "padding", None)
             if pads and (step.view.pixels == 0).all(2).any():
-                return "transform-order", "warning", f"{step.name} comes after normalisation, so it pads with the mean colour, not with black."
+                return (
+                    "transform-order",
+                    "warning",
+                    f"{step.name} comes after normalisation, so it pads with the mean colour, not with black.",
+                )
     return None
 
 
@@ -74,7 +82,9 @@ def pixel_values(case: Case) -> Results:
         code, severity, message, fix = verdict
         if collates_itself(split) and code in ("unscaled", "not-normalized"):
             severity, message = "note", f"{message} That is fine if collate_fn sees to it."
-        examples = split.examples(lambda seen: f"{seen.output.low:.3g} to {seen.output.high:.3g}" if seen.output else "")
+        examples = split.examples(
+            lambda seen: f"{seen.output.low:.3g} to {seen.output.high:.3g}" if seen.output else ""
+        )
         yield Finding(code, severity, message, fix, examples)
 
 
@@ -84,17 +94,35 @@ def _scale(case: Case, split: Split, levels: Levels) -> tuple[str, Severity, str
     is_photo = levels.original_std is not None
     output = next(seen.output for seen in split.typical if seen.output)
     if levels.high > 30 and levels.std.max() > 5 and gain > 50 and (is_photo or levels.high > 100):
-        severity: Severity = "warning" if output.dtype == "uint8" or not (is_photo or len(output.shape) == 3) else "error"
+        severity: Severity = (
+            "warning" if output.dtype == "uint8" or not (is_photo or len(output.shape) == 3) else "error"
+        )
         if output.dtype == "uint8" and isinstance(case.output, torch.Tensor):
             severity = "note"  # The model takes bytes, so it scales them itself.
-        return "unscaled", severity, f"{span}: they were never divided by 255.", f"Scale them, before any Normalize:\n{_SCALE_ONCE}"
-    if 0 < gain < 0.06 and levels.std.max() > 0 and (is_photo or (levels.high - levels.low < 0.5 and gain > 0.002 and len(output.shape) == 3)):
+        return (
+            "unscaled",
+            severity,
+            f"{span}: they were never divided by 255.",
+            f"Scale them, before any Normalize:\n{_SCALE_ONCE}",
+        )
+    if (
+        0 < gain < 0.06
+        and levels.std.max() > 0
+        and (is_photo or (levels.high - levels.low < 0.5 and gain > 0.002 and len(output.shape) == 3))
+    ):
         message = f"{span}, and black and white are only {gain:.2g} apart: 255 was divided out twice."
         fix = f"Keep one division, and give Normalize values on the scale from 0 to 1. This divides by itself:\n{_SCALE_ONCE}"
         return "scaled-twice", "error", message, fix
     if _is_normalized_twice(split, levels):
-        message = f"{span}, with mean {numbers(levels.mean)} and spread {numbers(levels.std)}, as normalising twice gives."
-        return "normalized-twice", "error", message, f"Keep one normalisation, in the transform or in __getitem__:\n{_normalize(case, levels)}"
+        message = (
+            f"{span}, with mean {numbers(levels.mean)} and spread {numbers(levels.std)}, as normalising twice gives."
+        )
+        return (
+            "normalized-twice",
+            "error",
+            message,
+            f"Keep one normalisation, in the transform or in __getitem__:\n{_normalize(case, levels)}",
+        )
     return None
 
 
@@ -103,10 +131,15 @@ def _is_off(mean: Array, std: Array) -> bool:
 
 
 def _is_normalized_twice(split: Split, levels: Levels) -> bool:
-    if any(levels.fit(ends_of(*statistics, times=2)) for statistics in _FAMILIAR):
+    named = [
+        repr(step.transform) for step in split.typical[0].steps if step.transform and _NORMALIZES.search(step.name)
+    ]
+    if len(set(named)) < len(named):
         return True
     if not _is_off(levels.mean, levels.std) or any(levels.fit(ends_of(*known)) for known in PRETRAINED.values()):
         return False
+    if any(levels.fit(ends_of(*statistics, times=2)) for statistics in _FAMILIAR):
+        return True
     for seen in split.typical[:8]:
         views = [(step.name, step.view) for step in seen.steps if step.view]
         centred = [n for n, (_, view) in enumerate(views) if view.low < -0.3 and n]
@@ -124,7 +157,9 @@ def _normalize(case: Case, levels: Levels) -> str:
         std = 1 / (case.expects[1] - case.expects[0])
         mean = -case.expects[0] * std
     if mean is None or std is None:
-        return f"transforms.Normalize(mean={numbers(levels.mean)}, std={numbers(levels.std)})  # after the present steps"
+        return (
+            f"transforms.Normalize(mean={numbers(levels.mean)}, std={numbers(levels.std)})  # after the present steps"
+        )
     return f"transforms.Normalize(mean={numbers(mean)}, std={numbers(std)})"
 
 
@@ -138,15 +173,30 @@ def _statistics(case: Case, split: Split, levels: Levels) -> tuple[str, Severity
             return None
         black, white = levels.ends[0].mean(1)
         message = f"Black and white become {black:.2f} and {white:.2f}, but the model was trained on {case.expects[0].mean():.2f} and {case.expects[1].mean():.2f}."
-        return "not-normalized" if is_plain else "wrong-statistics", "warning", message, f"End the transform with the model's own values:\n{normalize}"
+        return (
+            "not-normalized" if is_plain else "wrong-statistics",
+            "warning",
+            message,
+            f"End the transform with the model's own values:\n{normalize}",
+        )
     if is_plain:
         message = f"{measured}. Values from 0 to 1 can be learnt from, but most pretrained models expect them centred."
-        return "not-normalized", "note", message, f"End the transform with these measured values, or with a pretrained model's:\n{normalize}"
+        return (
+            "not-normalized",
+            "note",
+            message,
+            f"End the transform with these measured values, or with a pretrained model's:\n{normalize}",
+        )
     is_off = _is_off(levels.mean, levels.std)
     if levels.exact and levels.original_mean is not None and levels.original_std is not None:
         black, white = levels.ends[0]
         if any(len(mean) > 1 and levels.fit(ends_of(std, mean)) for mean, std in PRETRAINED.values()):
-            return "wrong-statistics", "warning", f"{measured}: mean and std are swapped.", f"Give the mean first:\n{normalize}"
+            return (
+                "wrong-statistics",
+                "warning",
+                f"{measured}: mean and std are swapped.",
+                f"Give the mean first:\n{normalize}",
+            )
         # Padding and colour steps move the mean, though the values are right for the data.
         is_off &= _is_off(black + (white - black) * levels.original_mean, (white - black) * levels.original_std)
     if not is_off:
@@ -154,13 +204,18 @@ def _statistics(case: Case, split: Split, levels: Levels) -> tuple[str, Severity
     fix = f"Use the values measured on this data:\n{normalize}"
     if name := next((name for name, known in PRETRAINED.items() if levels.fit(ends_of(*known))), None):
         message = f"{measured}. The {name} normalisation is right for a model that was pretrained with it."
-        return "wrong-statistics", "note", message, f"When training from scratch, use the values measured on this data:\n{normalize}"
+        return (
+            "wrong-statistics",
+            "note",
+            message,
+            f"When training from scratch, use the values measured on this data:\n{normalize}",
+        )
     is_certain = len(split.typical) >= 16 and levels.original_mean is not None
     return "wrong-statistics", "warning" if is_certain else "note", f"{measured}, where 0 and 1 are the aim.", fix
 
 
 def channel_order(case: Case) -> Results:
-    if case.train.is_bgr:
+    if case.train.is_bgr and not is_scrambled(case.train):
         message = "What is red in the files is blue in the samples: OpenCV reads BGR, and torchvision and pretrained models expect RGB."
         fix = "Convert after reading, once:\nimage = cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB)"
         yield Finding("bgr", "warning" if case.expects is None else "error", message, fix, case.train.examples())

@@ -29,7 +29,9 @@ _RESEED = (
 
 def _processes(split: Split) -> int:
     loader = split.loader
-    if loader is None or (isinstance(loader, DataLoader) and not needs_processes(loader, choose_work(request_of(loader)))):
+    if loader is None or (
+        isinstance(loader, DataLoader) and not needs_processes(loader, choose_work(request_of(loader)))
+    ):
         return 0
     return loader.num_workers
 
@@ -47,7 +49,9 @@ def repeated_work(case: Case) -> Results:
         is_finite = split.probe.ended or hasattr(split.dataset, "__len__")
         if is_stream and (is_finite or not copied):
             # Augmentation and shuffling hide a repeat, unless both workers draw the same numbers.
-            repeats = _overlap(one, other) or (is_finite and _overlap(*draws_of_two_workers(split.loader, 16, alike=True)))
+            repeats = _overlap(one, other) or (
+                is_finite and _overlap(*draws_of_two_workers(split.loader, 16, alike=True))
+            )
             if repeats:
                 message = f"Each of the {split.loader.num_workers} workers yields the whole of {split.name}, so an epoch has every sample that many times."
                 yield Finding("repeated-stream", "error", message, _SHARD, split.examples())
@@ -95,7 +99,11 @@ def loader_settings(case: Case) -> Results:
             message = f"{workers} workers share {cores} cores, which costs memory and gains nothing unless they wait for storage."
             yield Finding("loader-settings", "warning" if workers > 4 * cores else "note", message, fix)
         if split.loader.pin_memory != has_gpu:
-            message = "There is a GPU, and copies to it are faster from pinned memory." if has_gpu else "pin_memory does nothing without a GPU."
+            message = (
+                "There is a GPU, and copies to it are faster from pinned memory."
+                if has_gpu
+                else "pin_memory does nothing without a GPU."
+            )
             fix = "Pin where it helps:\nDataLoader(dataset, batch_size, pin_memory=torch.cuda.is_available())"
             yield Finding("loader-settings", "note", message, fix)
 

@@ -78,7 +78,9 @@ def is_image(leaf: Any, flat_too: bool = False) -> bool:
 
 
 def image_in(value: Any, flat_too: bool = False) -> Any:
-    images = [(name, leaf) for name, leaf in fields(value) if is_image(leaf, flat_too) and not _is_named_mask(name, leaf)]
+    images = [
+        (name, leaf) for name, leaf in fields(value) if is_image(leaf, flat_too) and not _is_named_mask(name, leaf)
+    ]
     return next((leaf for name, leaf in images if key_of(name) in _INPUT_NAMES), images[0][1] if images else None)
 
 

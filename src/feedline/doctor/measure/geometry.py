@@ -71,8 +71,11 @@ def _try_card(transform: Any, given: View) -> tuple[float, Array] | None:
         return None
     stride = max(max(pixels.shape) // 48, 1)
     pixels = pixels[::stride, ::stride] * (1.0 if result.dtype == np.uint8 else 255.0)
-    rows, columns = np.nonzero(np.abs(pixels[..., 2] - _MARK) <= 1)
-    if len(rows) < 16:
+    marked = np.abs(pixels[..., 2] - _MARK) <= 1
+    rows, columns = np.nonzero(marked)
+    others = pixels[~marked]
+    is_padding = marked.mean() > 0.8 or (others == np.median(others, 0)).all(1).mean() > 0.5
+    if len(rows) < 16 or not is_padding:
         return None
     places, sources = np.stack([columns, rows, np.ones(len(rows))], 1), pixels[rows, columns, :2]
     fit = np.linalg.lstsq(places, sources, rcond=None)[0]

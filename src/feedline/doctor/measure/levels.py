@@ -67,7 +67,9 @@ def measure_levels(observations: list[Observation]) -> Levels | None:
         by_extremes = (highs - lows) / np.maximum(brightest - darkest, 1e-3)
         by_spread = std / np.maximum(levels.original_std, 1e-3)
         blacks = lows - by_extremes * darkest, mean - by_spread * levels.original_mean
-        levels.ends = [np.stack([black, black + gain]) for black, gain in zip(blacks, (by_extremes, by_spread), strict=True)]
+        levels.ends = [
+            np.stack([black, black + gain]) for black, gain in zip(blacks, (by_extremes, by_spread), strict=True)
+        ]
     fitted = [ends for seen, view in outputs[:32] if (ends := _fit_ends(seen, view)) is not None]
     if len(fitted) > min(len(outputs), 32) / 4:
         ends = np.median(fitted, axis=0)
@@ -113,15 +115,16 @@ def swaps_red_and_blue(observations: list[Observation]) -> bool | None:
         if abs(agreement) > max(0.5, 4 / np.sqrt(len(pairs))):
             return agreement < 0
     votes = [vote for old, _, steps in pairs[:32] if old and (vote := _swaps_along(old, steps)) is not None]
-    return None if not votes or 0.2 < np.mean(votes) < 0.8 else bool(np.mean(votes) >= 0.8)
+    return None if len(votes) <= len(pairs[:32]) / 3 or 0.2 < np.mean(votes) < 0.8 else bool(np.mean(votes) >= 0.8)
 
 
 def _agreement(old: Array, new: Array) -> float:
     """Of rows of RGB: 1 if red minus blue is kept, -1 if it is reversed, 0 for other colours altogether."""
     old, new = ((rows - rows.mean(0)) / (rows.std(0) + 1e-12) for rows in (old, new))
-    if not correlation(old[:, 1], new[:, 1]) > 0.4 or (old[:, 0] - old[:, 2]).std() < 0.05:
-        return 0.0
-    return correlation(old[:, 0] - old[:, 2], new[:, 0] - new[:, 2])
+    agreement = correlation(old[:, 0] - old[:, 2], new[:, 0] - new[:, 2])
+    kept = [correlation(*pair) for pair in zip(old.T, new.T[:: 1 if agreement > 0 else -1], strict=True)]
+    are_rgb = min(kept) > max(0.4, 0.7 * max(kept))
+    return agreement if are_rgb and (old[:, 0] - old[:, 2]).std() >= 0.05 else 0.0
 
 
 def _swaps_along(original: View, steps: list[Step]) -> bool | None:

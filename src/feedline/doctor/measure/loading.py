@@ -131,4 +131,6 @@ def bytes_of_objects(value: Any, depth: int = 4, with_arrays: bool = False) -> i
     if not depth or not isinstance(value, list | tuple | dict | set) or not members:
         return sys.getsizeof(value)
     few = list(itertools.islice(members, 16))
-    return sys.getsizeof(value) + len(members) * sum(bytes_of_objects(m, depth - 1, with_arrays) for m in few) // len(few)
+    return sys.getsizeof(value) + len(members) * sum(bytes_of_objects(m, depth - 1, with_arrays) for m in few) // len(
+        few
+    )

@@ -66,7 +66,8 @@ def _measure_tones(pixels: Array, tones: Array) -> None:
             centre = row[x + 1]
             slope += (row[x + 2] - centre) ** 2 + (below[x + 1] - centre) ** 2
             curvature += (row[x] + row[x + 2] - 2 * centre) ** 2 + (above[x + 1] + below[x + 1] - 2 * centre) ** 2
-    tones[SHARPNESS] = np.sqrt(curvature / max(slope, 1))
+    from_rounding = 2 * size  # all the curvature that a very blurred image has
+    tones[SHARPNESS] = np.sqrt(max(curvature - from_rounding, 0) / max(slope, 1))
 
 
 @kernel("void(Array(uint8, 3, 'C', readonly=True), float64, float64, uint8[::1], int8[::1], float32[::1])")

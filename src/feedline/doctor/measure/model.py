@@ -75,7 +75,9 @@ class Runner:
 
 
 def is_classification(output: Any, targets: torch.Tensor) -> bool:
-    return isinstance(output, torch.Tensor) and output.ndim > 1 and 1 < output.shape[1] == output.numel() / targets.numel()
+    return (
+        isinstance(output, torch.Tensor) and output.ndim > 1 and 1 < output.shape[1] == output.numel() / targets.numel()
+    )
 
 
 def _ignored(classes: torch.Tensor, output: torch.Tensor) -> torch.Tensor:

@@ -68,6 +68,11 @@ class Probe:
         self.ended = False  # whether the stream has given all it has
         self._stream: Iterator[Any] | None = None
 
+    @property
+    def is_partial_stream(self) -> bool:
+        """The beginning of a stream is no random choice of its samples."""
+        return self.is_stream and not self.ended
+
     def fetch(self, index: int) -> Any:
         if not self.is_stream:
             return self.dataset[index]

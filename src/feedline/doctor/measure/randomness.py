@@ -16,7 +16,7 @@ def generators(*roots: Any) -> list[Any]:
     """The three global generators, and any that these objects hold."""
     found = [torch.default_generator, np.random, random]
     for value in reachable(*roots):
-        in_albumentations = type(value).__module__.startswith("albumentations.")
+        in_albumentations = str(type(value).__module__).startswith("albumentations.")
         members = getattr(value, "__dict__", {}).values() if in_albumentations else [value]
         found += [member for member in members if isinstance(member, GENERATORS)]
     return list({id(each): each for each in found if not isinstance(each, random.SystemRandom)}.values())

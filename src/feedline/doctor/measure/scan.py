@@ -133,7 +133,9 @@ class Scan:
     def repeat(self, rows: list[int], originals: list[int]) -> None:
         for column in self._columns().values():
             column[rows] = column[originals]
-        self.errors |= {row: self.errors[same] for row, same in zip(rows, originals, strict=True) if same in self.errors}
+        self.errors |= {
+            row: self.errors[same] for row, same in zip(rows, originals, strict=True) if same in self.errors
+        }
 
     def part(self, start: int, stop: int) -> "Scan":
         part = Scan(0)

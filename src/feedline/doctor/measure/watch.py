@@ -15,11 +15,12 @@ from time import perf_counter
 from types import FrameType
 from typing import Any
 
-from PIL import Image
+from PIL import ImageFile
 
+from feedline.datasets.listing import EXTENSIONS
 from feedline.doctor.measure.anatomy import PREVIEW_SIDE, Parts, View, image_in
 
-IMAGE_SUFFIXES = tuple(Image.registered_extensions())
+IMAGE_SUFFIXES = (*EXTENSIONS, ".gif", ".jp2")
 LOADED, OWN_CODE = "loaded", "the dataset's own code"
 _TRANSFORM_LIBRARIES = {"torchvision", "albumentations", "kornia", "timm", "feedline"}
 _LIBRARIES = {*_TRANSFORM_LIBRARIES, *sys.stdlib_module_names, "torch", "numpy", "PIL", "albucore", "cv2", "pandas"}
@@ -110,7 +111,7 @@ class _Watcher:
 
     def _view(self, image: Any) -> View | None:
         # Loading a file ahead of the dataset could use up its error.
-        return None if getattr(image, "tile", None) else View.of(image, self.side)
+        return None if isinstance(image, ImageFile.ImageFile) and image.tile else View.of(image, self.side)
 
     def _end(self, call: _Call, value: Any) -> None:
         call.step.seconds = self.clock() - call.started
@@ -139,6 +140,12 @@ class _Watcher:
         steps = [step for step in reversed(steps) if step.view]
         if steps and steps[0].name == OWN_CODE:
             steps[0].name = LOADED
+            if (
+                len(steps) > 1
+                and steps[1].name == "Image.convert"
+                and len({s.view and s.view.kind for s in steps[:2]}) == 1
+            ):
+                steps[0].seconds = steps.pop(1).seconds  # Converting to the mode that it has only decodes the file.
         return steps
 
     def path(self) -> str | None:

@@ -28,7 +28,9 @@ def lines_of(report: "Report") -> Iterator[Text]:
     tally = ", ".join(count(number, severity) for severity, number in report.counts.items())
     yield Text.assemble((report.verdict, "bold green" if worst == "note" else _STYLES[worst]), f" ({tally})")
     for split in report.coverage:
-        done = [count(split.samples, "sample")] + [f"{count(split.images_read, 'image')} read"] * bool(split.images_read)
+        done = [count(split.samples, "sample")] + [f"{count(split.images_read, 'image')} read"] * bool(
+            split.images_read
+        )
         done += [f"{split.samples_run:,} run through the pipeline"] * bool(split.samples_run)
         yield Text(printable(f"{split.split} ({split.source}): {', '.join(done)}"), "dim")
     for finding in report.findings:
@@ -43,7 +45,9 @@ def lines_of(report: "Report") -> Iterator[Text]:
 
 
 def _finding(finding: Finding) -> Iterator[Text]:
-    yield Text.assemble((finding.severity, _STYLES[finding.severity]), " ", (finding.code, "bold"), f": {finding.title}")
+    yield Text.assemble(
+        (finding.severity, _STYLES[finding.severity]), " ", (finding.code, "bold"), f": {finding.title}"
+    )
     yield from _wrapped(finding.message)
     group = None
     for sample in finding.samples[:_SAMPLES_SHOWN]:

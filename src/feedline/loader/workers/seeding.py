@@ -17,7 +17,7 @@ _GOLDEN, _LOW_32 = 0x9E3779B97F4A7C15, 2**32 - 1
 
 
 def _is_pipeline(value: Any) -> bool:
-    return any(kind.__module__.startswith("albumentations.") for kind in type(value).__mro__) and hasattr(
+    return any(str(kind.__module__).startswith("albumentations.") for kind in type(value).__mro__) and hasattr(
         value, "set_random_seed"
     )
 
