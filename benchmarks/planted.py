@@ -1,4 +1,4 @@
-"""Faults to plant, and healthy pipelines that must pass. The benchmark runs them on real photos, the tests on generated.
+"""Faults to plant, and healthy pipelines that must pass: on real photos in the benchmark, on generated ones in tests.
 
 Each scenario takes a `Site`, spoils it, and returns the arguments for `feedline.check`.
 """
@@ -254,6 +254,7 @@ plant(
     sharded_stream=lambda s: DataLoader(Stream(s.folder(CROP, TENSOR), True), 8, num_workers=2),
     masks=lambda s: segmented(s, lambda i, m: v2.Compose([v2.RandomResizedCrop(48), TO_FLOAT])(i, tv_tensors.Mask(m))),
     boxes=lambda s: boxed(s, v2.Compose([v2.RandomHorizontalFlip(), v2.Resize(48), TO_FLOAT])),
+    zoomed_out=lambda s: boxed(s, v2.Compose([v2.RandomZoomOut(p=1), v2.RandomPhotometricDistort(), TO_FLOAT])),
     table=lambda s: loaded(feedline.TableDataset(s.write("t.csv", table()), "label")),
     text=lambda s: loaded(feedline.TextDataset(s.write("t.tsv", sentences("short")), "text", "label")),
 )
@@ -388,6 +389,7 @@ plant(
     by_hand=lambda s: s.own(lambda p: planes(pixels(p))),
     v2_without_scale=lambda s: s.folder(CROP, v2.ToImage(), v2.ToDtype(torch.float32), v2.Normalize(MEAN, STD)),
     bytes_to_normalize=lambda s: s.folder(FRAME, T.PILToTensor(), NORMALIZE),
+    flattened=lambda s: s.own(lambda p: planes(pixels(p) * 1.5).round().clamp(0, 255).flatten()),
     floats_to_totensor=lambda s: s.own(lambda p: NORMALIZE(TENSOR(pixels(p)))),
     albumentations=lambda s: albumented(s, ToTensorV2()),
 )

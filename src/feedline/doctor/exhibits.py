@@ -41,7 +41,7 @@ def gather_exhibits(case: Case, findings: list[Finding]) -> Exhibits:
     read = case.scan.sizes[case.scan.read]
     cells = (np.log(read) * 25).round().astype(np.int64)
     _, firsts, counts = np.unique(cells[:, 0] * 1000 + cells[:, 1], return_index=True, return_counts=True)
-    exhibits.sizes = [(*read[firsts[n]].tolist(), int(counts[n])) for n in np.argsort(-counts)[:_SIZES_SHOWN]]
+    exhibits.sizes = np.column_stack([read[firsts], counts])[np.argsort(-counts)[:_SIZES_SHOWN]].tolist()
     train = case.train
     exhibits.is_processed = bool(train.probe.seen)
     exhibits.batch = _batch(train)

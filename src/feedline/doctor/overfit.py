@@ -74,7 +74,8 @@ class Overfit:
             return "Weaken the augmentation; this shows what it does:\nprint(feedline.trace(dataset, 0))"
         return (
             "See that the weights get gradients, that nothing in forward is detached, and that inputs differ:\n"
-            "loss.backward(); print([name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()])"
+            "loss.backward(); print([name for name, p in model.named_parameters() if p.grad is None or not "
+            "p.grad.any()])"
         )
 
     def __bool__(self) -> bool:
@@ -107,7 +108,7 @@ def overfit(
     Args:
         steps: The most for each of up to three learning rates, with Adam.
         seconds: The most for all of it.
-        loss: `loss(outputs, targets)`. By default cross-entropy, its binary form or squared error, as the targets suggest.
+        loss: `loss(outputs, targets)`. By default cross-entropy, its binary form or squared error, by the targets.
     """
     if samples < 2 or steps < 1:
         raise ValueError(f"overfit needs at least 2 samples and 1 step, not {samples} and {steps}")
@@ -143,7 +144,7 @@ def _choose(probe: Probe, count: int) -> tuple[list[int], list[Any]]:
         if probe.is_stream
         else np.random.default_rng(0).permutation(len(probe.dataset))[: 2 * count].tolist()
     )
-    made, failure = {}, None
+    made, failure = dict[int, Any](), None
     for index in itertools.takewhile(lambda _: len(made) < count, order):
         try:
             made[index] = probe.fetch(index)

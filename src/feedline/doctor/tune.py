@@ -134,7 +134,7 @@ def measure_rate(loader: Any, seconds: float, **changes: Any) -> Trial:
 
 def _stages(loader: Any) -> tuple[dict[str, float], float]:
     """Seconds for each stage, and bytes, of one sample."""
-    probe, totals, samples = Probe(loader.dataset), Counter[str](), []
+    probe, totals, samples = Probe(loader.dataset), Counter[str](), list[Any]()
     indices = range(24) if probe.is_stream else np.linspace(0, len(loader.dataset) - 1, 24).astype(int).tolist()
     deadline = perf_counter() + 2
     for index in indices:

@@ -79,7 +79,7 @@ def _ruined(split: Split, watched: dict[int, Observation]) -> dict[int, str]:
         after = seen.output.pixels.astype(float)
         if after.std((0, 1)).mean() <= 0.2 * gain * before.std((0, 1)).mean():
             ruined[index] = "hardly any contrast is left"
-        elif _flat_share(after) > max(0.75, 1 - (1 - _flat_share(before)) / 5):
+        elif seen.label and _flat_share(after) > max(0.75, 1 - (1 - _flat_share(before)) / 5):
             ruined[index] = "most of it is one colour"
         elif _smoothness(before) > 0.5 and _smoothness(after) < 0.25 * _smoothness(before):
             ruined[index] = "mostly noise"

@@ -30,7 +30,10 @@ def class_names(case: Case) -> Results:
         natural = sorted(names, key=lambda name: int(re.sub(r"\D", "", name)))
         if moved := [name for name, own in zip(names, natural, strict=True) if name != own]:
             message = f"Classes are sorted as text, so {moved[0]!r} has label {names.index(moved[0])}: {some(names)}."
-            fix = f"Read predictions through dataset.classes, or give the order:\nfeedline.ImageFolder(root, classes={natural if len(natural) <= 20 else 'names'})"
+            fix = (
+                "Read predictions through dataset.classes, or give the order:\n"
+                f"feedline.ImageFolder(root, classes={natural if len(natural) <= 20 else 'names'})"
+            )
             yield Finding("class-order", "note", message, fix)
 
 
@@ -63,8 +66,13 @@ def class_numbering(case: Case) -> Results:
         else:
             continue
         labels = split.catalogue.labels
-        affected = [] if labels is None else np.flatnonzero(np.isin(labels, [own[name] for name in moved or unknown]))
-        fix = "Number every split by the training classes:\nval = feedline.ImageFolder(root, transform, classes=train.classes)"
+        affected: Any = (
+            [] if labels is None else np.flatnonzero(np.isin(labels, [own[name] for name in moved or unknown]))
+        )
+        fix = (
+            "Number every split by the training classes:\n"
+            "val = feedline.ImageFolder(root, transform, classes=train.classes)"
+        )
         yield Finding("class-mismatch", "error" if moved else "warning", message, fix, split.samples(affected))
 
 
@@ -87,7 +95,7 @@ def class_balance(case: Case) -> Results:
     labelled = labels[labels >= 0] if labels.dtype.kind == "i" and labels.max() > 1 else labels
     values, counts = np.unique(labelled, return_counts=True)
     largest, usual = counts.argmax(), np.median(counts)
-    starved = values[counts * 10 < usual]
+    starved = values[counts * 8 <= usual]
     is_folder = hasattr(split.dataset, "left_out") and not hasattr(split.dataset, "sheet")
     empty = [name for n, name in enumerate(split.catalogue.classes) if n not in values] if is_folder else []
     if len(values) == 1 and not empty:

@@ -28,7 +28,10 @@ def copies(case: Case) -> Results:
     overlaps = list(_overlaps(case))
     if overlaps:
         names = " and ".join(dict.fromkeys(split.name for group in overlaps for split, _ in group))
-        message = f"{names} take {count(len(overlaps), 'sample')} from the same places of one dataset, so scores will be too good."
+        message = (
+            f"{names} take {count(len(overlaps), 'sample')} from the same places of one dataset, so scores will be "
+            "too good."
+        )
         fix = "Cut all parts in one call:\ntrain, val = feedline.split(dataset, [0.8, 0.2])"
         yield Finding("split-leak", "error", message, fix, _samples(overlaps))
     shared = {(split, index) for group in overlaps for split, index in group[1:]}
@@ -54,7 +57,10 @@ def copies(case: Case) -> Results:
         share = len(held_out) / sum(map(len, {split for split, _ in held_out}))
         in_training = (sum(split is case.train for split, _ in group) for group in groups)
         by_chance = 0 if are_images else 2 * sum(n for n in in_training if n > 1) / max(len(case.train), 1)
-        message = f"{count(len(held_out), noun)} of {names} ({share:.1%}) {'is' if len(held_out) == 1 else 'are'} also in {leaks[0][0][0].name}, so scores will be too good."
+        message = (
+            f"{count(len(held_out), noun)} of {names} ({share:.1%}) {'is' if len(held_out) == 1 else 'are'} also in "
+            f"{leaks[0][0][0].name}, so scores will be too good."
+        )
         fix = f"Keep them out of training:\n{_ALL.format(code='split-leak')}{_DROP}"
         yield Finding("split-leak", grade(leaks, share - by_chance, "error", "warning"), message, fix, _samples(leaks))
     if conflicts:
@@ -93,9 +99,11 @@ def _image_groups(case: Case) -> Iterator[Group]:
 
 
 def _row_groups(case: Case) -> Iterator[Group]:
-    numbers, keys = dict[Any, int](), []
+    numbers, keys = dict[Any, int](), list[Any]()
     for split in case.splits:
-        own = np.arange(len(split)) + len(case.scan.read) * 2 + sum(map(len, keys))  # Unread rows equal no other.
+        own = (
+            np.arange(len(split)) + len(case.scan.read) + sum(len(earlier) for earlier in keys)
+        )  # Unread rows equal no other.
         for index, key in _row_keys(split):
             own[index] = numbers.setdefault(key, len(numbers))
         keys.append(own)

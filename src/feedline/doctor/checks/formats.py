@@ -84,7 +84,10 @@ def exif_rotation(case: Case) -> Results:
             continue
         leanings = [_leaning(seen, int(tags[n])) for n, seen in _tried(split, turned).items()]
         is_ignored = sum(leanings) < 0
-        message = f"{count(int(turned.sum()), 'photo')} in {split.name} with an EXIF tag that viewers follow to turn them upright. "
+        message = (
+            f"{count(int(turned.sum()), 'photo')} in {split.name} with an EXIF tag that viewers follow to turn them "
+            "upright. "
+        )
         if is_ignored:
             message += "This dataset ignores it, so the model sees them turned."
         else:

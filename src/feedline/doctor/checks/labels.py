@@ -92,7 +92,10 @@ def label_range(case: Case) -> Results:
         elif is_sure and values[-1] >= len(values) > 1 and (values[0] <= 1 or len(values) <= 20):
             gaps = np.setdiff1d(np.arange(min(values[-1], 10_000)), values).tolist()
             trouble = "start at 1" if gaps == [0] else f"skip {some(gaps)}"
-            message = f"The {len(values)} labels {trouble}, so a model with {len(values)} outputs fails on label {values[-1]}."
+            message = (
+                f"The {len(values)} labels {trouble}, so a model with {len(values)} outputs fails on label "
+                f"{values[-1]}."
+            )
             severity, outside = "note" if outputs else "warning", values[values >= len(values)]
         else:
             continue

@@ -28,7 +28,10 @@ def model_fit(case: Case) -> Results:
         if is_explained or not isinstance(case.output, RuntimeError):
             yield NotChecked("the model", f"model(inputs) raises {error_text(case.output)}")
         else:
-            fix = "Match the transform's size, channels and dtype to the model's first layer:\nprint(feedline.trace(dataset, 0))"
+            fix = (
+                "Match the transform's size, channels and dtype to the model's first layer:\n"
+                "print(feedline.trace(dataset, 0))"
+            )
             message = f"The model refuses a batch: {error_text(case.output).rstrip('.')}."
             yield Finding("shape-mismatch", "error", message, fix, case.train.examples())
 
@@ -61,8 +64,14 @@ def suspect_labels(case: Case) -> Results:
                 int(indices[n]): f"labelled {name(labels[n])}, but {best[n]:.0%} {name(chances[n].argmax())}"
                 for n in disputed
             }
-            message = f"The model, which gets {accuracy:.0%} of {split.name} right, confidently disputes {count(len(disputed), 'label')}."
-            fix = "Look at them, surest first, and correct those that are wrong:\nfor sample in report['suspect-label'].samples: print(sample.path, sample.detail)"
+            message = (
+                f"The model, which gets {accuracy:.0%} of {split.name} right, confidently disputes "
+                f"{count(len(disputed), 'label')}."
+            )
+            fix = (
+                "Look at them, surest first, and correct those that are wrong:\n"
+                "for sample in report['suspect-label'].samples: print(sample.path, sample.detail)"
+            )
             yield Finding("suspect-label", "note", message, fix, split.samples(details, details.__getitem__))
 
 
@@ -111,7 +120,10 @@ def training_step(case: Case) -> Results:
         # A small model on a CPU outruns any loader. It is a fault if a GPU idles, or if samples are slow to make.
         megapixels = np.median(split.scan.sizes.prod(1)) / 1e6
         is_slow = np.median([seen.seconds for seen in split.probe.good().values()]) > 0.004 + 0.08 * megapixels
-        message = f"The loader gives {supplied:,.0f} samples a second and the model could take {consumed:,.0f}, so it waits {waiting:.0%} of the time."
+        message = (
+            f"The loader gives {supplied:,.0f} samples a second and the model could take {consumed:,.0f}, so it waits "
+            f"{waiting:.0%} of the time."
+        )
         fix = "Find the slow stage and the best number of workers:\nprint(feedline.tune(loader))"
         yield Finding("slow-loading", "warning" if is_slow or runner.device.type != "cpu" else "note", message, fix)
 

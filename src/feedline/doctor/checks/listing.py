@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,8 @@ def _paths(split: Split) -> list[str]:
 def _root(split: Split) -> str:
     """Above this, a hidden folder such as ~/.cache is only where the data is kept."""
     roots = [os.fspath(root) for leaf, _, _ in split.catalogue.homes if (root := getattr(leaf, "root", None))]
-    shared = os.path.dirname(os.path.commonprefix(_paths(split)))
+    paths = _paths(split) or [""]
+    shared = os.path.dirname(os.path.commonprefix([min(paths), max(paths)]))  # noqa: RUF071
     return next((root for root in roots if shared.startswith(root.rstrip(os.sep))), shared)
 
 
@@ -50,9 +52,13 @@ def junk_files(case: Case) -> Results:
             yield Finding(
                 "junk-file", "error", message, f"Delete them, or pass over them. {_USE_OURS}", split.samples(junk)
             )
-        elif split.source and (passed := getattr(split.dataset, "left_out", {}).get(JUNK)):
+        elif split.source:
+            passed = getattr(split.dataset, "left_out", {}).get(JUNK, ())
             if risky := [path for path in passed if os.path.isdir(path) or path.lower().endswith(EXTENSIONS)]:
-                message = f"{split.name} has {count(len(risky), 'hidden entry', 'hidden entries')} that torchvision's ImageFolder would take for data."
+                message = (
+                    f"{split.name} has {count(len(risky), 'hidden entry', 'hidden entries')} that torchvision's "
+                    "ImageFolder would take for data."
+                )
                 samples = [Sample(split.name, None, path) for path in risky[:MOST_SAMPLES]]
                 yield Finding("junk-file", "note", message, f"Delete them, or pass over them. {_USE_OURS}", samples)
 
@@ -93,21 +99,27 @@ def unlisted_files(case: Case) -> Results:
                     path for path in _not_in_folder_dataset(leaf) if path.lower().endswith(EXTENSIONS + _OTHER_IMAGES)
                 ]
                 if left:
-                    message = f"The dataset leaves out {count(len(left), 'image')}, for the extension or for lying outside the class folders."
-                    fix = "Move them into a class folder, and convert them to JPEG or PNG:\nImage.open(path).convert('RGB').save(path + '.png')"
+                    message = (
+                        f"The dataset leaves out {count(len(left), 'image')}, for the extension or for lying outside "
+                        "the class folders."
+                    )
+                    fix = (
+                        "Move them into a class folder, and convert them to JPEG or PNG:\n"
+                        "Image.open(path).convert('RGB').save(path + '.png')"
+                    )
                     samples = [Sample(split.name, None, path) for path in left[:MOST_SAMPLES]]
                     if not any(finding.samples[:1] and finding.samples[0].path == left[0] for finding in case.findings):
                         yield Finding("unlisted-file", "warning", message, fix, samples)
 
 
-def _not_in_folder_dataset(leaf: object) -> Iterator[str]:
+def _not_in_folder_dataset(leaf: Any) -> Iterator[str]:
     left_out = getattr(leaf, "left_out", None)
     if left_out is None and os.path.isdir(root := os.fspath(getattr(leaf, "root", ""))):
         lister = Lister(root)
         for folder, images in lister.walk():
             yield from (
                 lister.prefix + folder + name for name in images if not name.lower().endswith(tuple(leaf.extensions))
-            )  # type: ignore[attr-defined]
+            )
         left_out = {OTHER_EXTENSION: lister.left_out.get(OTHER_EXTENSION, ())}
     yield from (path for reason, paths in (left_out or {}).items() if reason not in (JUNK, LOOP) for path in paths)
 
@@ -136,6 +148,12 @@ def absolute_paths(case: Case) -> Results:
         for leaf, indices, places in split.catalogue.homes:
             from_file = isinstance(leaf, ImageList) and os.path.isfile(leaf.sheet.title)
             if from_file and len(chosen := places[np.isin(indices, leaf.absolute)]):
-                message = f"{split.name} lists {count(len(chosen), 'file')} by absolute path, which works on this machine only."
-                fix = f"Write the paths relative to one folder, and name that:\nfeedline.ImageList(labels, root={_root(split)!r})"
+                message = (
+                    f"{split.name} lists {count(len(chosen), 'file')} by absolute path, which works on this machine "
+                    "only."
+                )
+                fix = (
+                    "Write the paths relative to one folder, and name that:\n"
+                    f"feedline.ImageList(labels, root={_root(split)!r})"
+                )
                 yield Finding("absolute-path", "warning", message, fix, split.samples(chosen))

@@ -63,7 +63,10 @@ def shuffling(case: Case) -> Results:
         elif split.is_training:
             yield from _training_order(split)
         elif not order.repeats:
-            message = f"{split.name} comes in a new order each epoch, so predictions cannot be matched to samples by position."
+            message = (
+                f"{split.name} comes in a new order each epoch, so predictions cannot be matched to samples by "
+                "position."
+            )
             loses = split.loader.drop_last and len(split) % size
             message += " With drop_last, each epoch also scores different samples." if loses else ""
             fix = "Keep its order:\nDataLoader(val, batch_size, shuffle=False)"

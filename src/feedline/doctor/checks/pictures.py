@@ -61,7 +61,10 @@ def odd_sizes(case: Case) -> Results:
             height, width = np.median(sizes, 0)
             is_tiny = (sizes[odd].min(1) < 16) & (sizes[odd].min(1) * 4 <= min(height, width))
             is_useless = (is_tiny | (aspect[odd] > 8 * np.median(aspect))).any()
-            message = f"{count(len(odd), 'image')} in {split.name} far from the usual size or shape, which is about {width:.0f}x{height:.0f}."
+            message = (
+                f"{count(len(odd), 'image')} in {split.name} far from the usual size or shape, which is about "
+                f"{width:.0f}x{height:.0f}."
+            )
             fix = f"Look at them, and leave out icons and banners:\n{LEAVE_OUT.format(code='odd-size')}"
             details = {int(rows[n]): f"{sizes[n, 1]:.0f}x{sizes[n, 0]:.0f}" for n in odd}
             yield Finding(

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,12 +44,24 @@ def garbled_values(case: Case) -> Results:
     for split in case.splits:
         cells = dict(itertools.islice(_stray_text(split.sheet), MOST_SAMPLES)) if split.sheet else {}
         if cells:
-            message = f"{count(len(cells), 'row')} of {split.name} {'has' if len(cells) == 1 else 'have'} text in a column of numbers, such as {next(iter(cells.values()))}."
-            fix = "Correct or empty the cells. If the column is not numbers, say so:\nfeedline.TableDataset(file, target, categorical=[column])"
+            message = (
+                f"{count(len(cells), 'row')} of {split.name} {'has' if len(cells) == 1 else 'have'} text in a column "
+                f"of numbers, such as {next(iter(cells.values()))}."
+            )
+            fix = (
+                "Correct or empty the cells. If the column is not numbers, say so:\n"
+                "feedline.TableDataset(file, target, categorical=[column])"
+            )
             yield Finding("garbled-value", "error", message, fix, _in_file(split, cells))
         if sentences := dict(_bad_sentences(split)):
-            message = f"{count(len(sentences), 'sentence')} in {split.name} {'is' if len(sentences) == 1 else 'are'} empty or undecodable."
-            fix = 'Remove the rows. If most are garbled, name the encoding:\nfeedline.TextDataset(file, text, label, encoding="gb18030")'
+            message = (
+                f"{count(len(sentences), 'sentence')} in {split.name} {'is' if len(sentences) == 1 else 'are'} empty "
+                "or undecodable."
+            )
+            fix = (
+                "Remove the rows. If most are garbled, name the encoding:\n"
+                'feedline.TextDataset(file, text, label, encoding="gb18030")'
+            )
             is_rare = len(sentences) < len(split) / 2000
             yield Finding("garbled-value", "note" if is_rare else "warning", message, fix, _in_file(split, sentences))
         split.explained.update(cells, sentences)
@@ -77,7 +90,9 @@ def _stray_text(sheet: Sheet) -> Iterator[tuple[int, str]]:
 
 def _bad_sentences(split: Split) -> Iterator[tuple[int, str]]:
     rows = np.arange(len(split))
-    sources = [(split.sheet, place, rows, rows) for place in prose_columns(split.sheet)] if split.sheet else []
+    sources: list[Any] = (
+        [(split.sheet, place, rows, rows) for place in prose_columns(split.sheet)] if split.sheet else []
+    )
     sources += [
         (leaf.sheet, leaf.text_column, *at) for leaf, *at in split.catalogue.homes if hasattr(leaf, "text_column")
     ]

@@ -49,7 +49,10 @@ def failures(case: Case) -> Results:
             index, first = next(iter(failed.items()))
             assert first.error
             split.explained.update(failed)
-            message = f"{len(failed):,} of the {count(len(split.probe.seen), 'sample')} tried in {split.name} raise {error_text(first.error)}"
+            message = (
+                f"{len(failed):,} of the {count(len(split.probe.seen), 'sample')} tried in {split.name} raise "
+                f"{error_text(first.error)}"
+            )
             message = message.rstrip(".") + (f" (in {step})." if step else ".")
             fix = f"See the sample up to the step that fails:\nprint(feedline.trace(dataset, {index}))"
             code = "missing-file" if issubclass(kind, FileNotFoundError) else "dataset-error"
@@ -188,11 +191,20 @@ def _differing_field(split: Split, good: dict[int, Observation]) -> Finding | No
             odd = {
                 n: dimensions(seen.shapes.get(name, ())) for n, seen in good.items() if seen.shapes.get(name) != usual
             }
-            message = f"sample{name} has {len(tally):,} shapes in {split.name}, such as {dimensions(usual or ())} and {next(iter(odd.values()))}, which will not stack."
-            fix = "Pad them to the largest in each batch:\nDataLoader(dataset, batch_size, collate_fn=feedline.pad_collate)"
+            message = (
+                f"sample{name} has {len(tally):,} shapes in {split.name}, such as {dimensions(usual or ())} and "
+                f"{next(iter(odd.values()))}, which will not stack."
+            )
+            fix = (
+                "Pad them to the largest in each batch:\n"
+                "DataLoader(dataset, batch_size, collate_fn=feedline.pad_collate)"
+            )
             is_classified_image = first.image_size is not None and first.label is not None
             if is_classified_image:
-                fix = "Bring images to one size; Resize with one number sets only the shorter side:\ntransforms.Resize(256), transforms.CenterCrop(224)"
+                fix = (
+                    "Bring images to one size; Resize with one number sets only the shorter side:\n"
+                    "transforms.Resize(256), transforms.CenterCrop(224)"
+                )
             # Without the loader, there is no knowing whether boxes or sentences get a collate_fn.
             may_be_meant = split.loader is None and not is_classified_image and len(odd) > 0.1 * len(good)
             return Finding("shape-mismatch", "note" if may_be_meant else "error", message, fix, split.described(odd))

@@ -1,5 +1,7 @@
 """Boxes and masks, as they are after the transform."""
 
+from typing import Any
+
 import numpy as np
 
 from feedline.doctor.case import Case, Results
@@ -22,12 +24,12 @@ def _faults(rows: Array, form: str, size: tuple[int, int], relative: bool) -> tu
         start = start - end / 2 if form == "CXCYWH" else start
         end = start + end
     slack = 1 + 0.005 * limit  # Some formats count pixels from 1, and annotators overshoot.
-    return ~(end > start).all(1), ((start < -slack) | (end > limit + slack)).any(1)
+    return np.asarray(~(end > start).all(1)), ((start < -slack) | (end > limit + slack)).any(1)
 
 
 def boxes(case: Case) -> Results:
     for split in case.splits:
-        found = {
+        found: dict[int, Any] = {
             n: (*seen.boxes, seen.image_size) for n, seen in split.probe.seen.items() if seen.boxes and seen.image_size
         }
         if not any(len(rows) for rows, _, _ in found.values()):
@@ -36,7 +38,7 @@ def boxes(case: Case) -> Results:
             found = {
                 n: (rows[(np.ptp(rows, axis=1) > 0) | (np.arange(len(rows)) == 0)], *rest)
                 for n, (rows, *rest) in found.items()
-            }  # type: ignore[misc]
+            }
         name = next(iter(found.values()))[1]
         relative = bool(np.median(np.concatenate([rows.max(1) for rows, _, _ in found.values()])) <= 1)
         # torchvision's models take "boxes" as corners in pixels. Any other field has the format that fits best.
@@ -54,11 +56,18 @@ def boxes(case: Case) -> Results:
                 rows, _, size = found[index]
                 first = (empty | outside).argmax()
                 details[index] = (
-                    f"{numbers(rows[first])} is {'empty' if empty[first] else 'outside'}; the image is {dimensions(size[::-1])}"
+                    f"{numbers(rows[first])} is {'empty' if empty[first] else 'outside'}; the image is "
+                    f"{dimensions(size[::-1])}"
                 )
         if details:
-            message = f"{count(totals[form], 'box', 'boxes')} in {count(len(details), 'sample')} of {split.name}: empty or outside the image, read as {form}."
-            fix = f"{_TOGETHER}boxes = tv_tensors.BoundingBoxes(boxes, format='XYXY', canvas_size=(height, width))\nv2.Compose([..., v2.ClampBoundingBoxes(), v2.SanitizeBoundingBoxes()])"
+            message = (
+                f"{count(totals[form], 'box', 'boxes')} in {count(len(details), 'sample')} of {split.name}: empty or "
+                f"outside the image, read as {form}."
+            )
+            fix = (
+                f"{_TOGETHER}boxes = tv_tensors.BoundingBoxes(boxes, format='XYXY', canvas_size=(height, width))\n"
+                "v2.Compose([..., v2.ClampBoundingBoxes(), v2.SanitizeBoundingBoxes()])"
+            )
             if len(details) > len(found) / 4 and (other := next((f for f in _FORMATS if not totals[f]), None)):
                 message += f" As {other} they would all fit."
                 fix = f"Convert them:\nboxes = torchvision.ops.box_convert(boxes, {other.lower()!r}, {form.lower()!r})"
@@ -83,7 +92,10 @@ def masks(case: Case) -> Results:
             fix = f"{_TOGETHER}image, mask = v2_transform(image, tv_tensors.Mask(mask))"
             yield Finding("bad-mask", "error", message, fix, split.described(unlike))
         elif trouble := _bad_ids(list(found.values())):
-            fix = "Keep ids as whole numbers, without ToTensor, and resize them by nearest neighbour:\nmask = tv_tensors.Mask(feedline.open_image(path, mode=None))"
+            fix = (
+                "Keep ids as whole numbers, without ToTensor, and resize them by nearest neighbour:\n"
+                "mask = tv_tensors.Mask(feedline.open_image(path, mode=None))"
+            )
             details = {n: f"ids {numbers(mask.ids[:6])}, and {mask.blends} blended values" for n, mask in found.items()}
             yield Finding(
                 "bad-mask", "error", f"In the masks of {split.name}, {trouble}.", fix, split.described(details)

@@ -32,10 +32,16 @@ def random_validation(case: Case) -> Results:
         message = f"The same sample of {split.name} comes out differently each time" + (
             f", from {culprit} on." if culprit else "."
         )
-        fix = "Give it a transform without random steps:\nCompose([Resize(256), CenterCrop(224), ToTensor(), Normalize(mean, std)])"
+        fix = (
+            "Give it a transform without random steps:\n"
+            "Compose([Resize(256), CenterCrop(224), ToTensor(), Normalize(mean, std)])"
+        )
         if {id(leaf) for leaf, _, _ in split.catalogue.homes} & {id(leaf) for leaf, _, _ in case.train.catalogue.homes}:
             message += " It is a Subset of the same dataset as train, so they share one transform."
-            fix = "Give each part its own:\ntrain, val = feedline.split(dataset, [0.8, 0.2], transforms=[train_transform, val_transform])"
+            fix = (
+                "Give each part its own:\n"
+                "train, val = feedline.split(dataset, [0.8, 0.2], transforms=[train_transform, val_transform])"
+            )
         yield Finding("random-validation", "warning", message, fix, split.described(changed))
 
 
@@ -70,7 +76,10 @@ def _difference(train: Split, split: Split) -> str | None:
     if _same_levels(ours, theirs):
         return None
     (black, white), (its_black, its_white) = ours.ends[0].mean(1), theirs.ends[0].mean(1)
-    return f"Black and white become {black:.3g} and {white:.3g} in {train.name}, but {its_black:.3g} and {its_white:.3g} in {split.name}."
+    return (
+        f"Black and white become {black:.3g} and {white:.3g} in {train.name}, but {its_black:.3g} and {its_white:.3g} "
+        f"in {split.name}."
+    )
 
 
 def _same_levels(one: Levels, other: Levels) -> bool:

@@ -9,7 +9,7 @@ import torch
 from feedline.doctor.case import Case, Results, Split
 from feedline.doctor.checks.samples import collates_itself, is_scrambled
 from feedline.doctor.findings import Finding, Severity
-from feedline.doctor.measure.anatomy import Array
+from feedline.doctor.measure.anatomy import Array, Parts, as_array
 from feedline.doctor.measure.levels import PRETRAINED, Levels, ends_of
 from feedline.doctor.measure.probe import Observation
 from feedline.doctor.measure.watch import Step
@@ -18,7 +18,10 @@ from feedline.doctor.words import error_text, numbers
 GRAVE = ("transform-order", "unscaled", "scaled-twice", "normalized-twice")
 _NORMALIZES = re.compile("normali[sz]e", re.I)
 _COLOURS = re.compile("colou?r|jitter|bright|contrast|satur|hue|gamma|sharp|solar|poster|equali|invert|augment", re.I)
-_ORDER = "Put steps on Pillow images first, then the conversion, and Normalize after them:\nCompose([crops and flips, colour steps, ToTensor(), Normalize(mean, std), RandomErasing()])"
+_ORDER = (
+    "Put steps on Pillow images first, then the conversion, and Normalize after them:\n"
+    "Compose([RandomResizedCrop(224), ColorJitter(0.2, 0.2), ToTensor(), Normalize(mean, std), RandomErasing()])"
+)
 _FAMILIAR = [*PRETRAINED.values(), ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)), ((0.1307,), (0.3081,))]
 _SCALE_ONCE = "transforms.ToTensor()  # or v2.ToDtype(torch.float32, scale=True)"
 
@@ -53,7 +56,8 @@ def _misplaced_step(seen: Observation) -> tuple[str, Severity, str] | None:
                 return (
                     "transform-order",
                     "error",
-                    f"{step.name} comes after normalisation, but works on values from 0 to 1: it turns {given.low:.2f} to {given.high:.2f} into {step.view.low:.2f} to {step.view.high:.2f}.",
+                    f"{step.name} comes after normalisation, but works on values from 0 to 1: it turns "
+                    f"{given.low:.2f} to {given.high:.2f} into {step.view.low:.2f} to {step.view.high:.2f}.",
                 )
             pads = "pad" in step.name.lower() or getattr(step.transform, "padding", None)
             if pads and (step.view.pixels == 0).all(2).any():
@@ -76,6 +80,9 @@ def gives_tensors(split: Split) -> bool:
 
 def pixel_values(case: Case) -> Results:
     split = case.train
+    if split.levels is None and _are_flattened_bytes(split):
+        message = "Inputs are whole numbers from 0 to 255, as pixels are before they are scaled."
+        yield Finding("unscaled", "warning", message, "Scale them:\nx = x.float() / 255", split.examples())
     if split.levels is None or not gives_tensors(split) or case.has_found(*GRAVE):
         return
     if verdict := _scale(case, split, split.levels) or _statistics(case, split, split.levels):
@@ -86,6 +93,13 @@ def pixel_values(case: Case) -> Results:
             lambda seen: f"{seen.output.low:.3g} to {seen.output.high:.3g}" if seen.output else ""
         )
         yield Finding(code, severity, message, fix, examples)
+
+
+def _are_flattened_bytes(split: Split) -> bool:
+    arrays = [as_array(Parts.of(sample).input) for sample in split.probe.whole_samples()]
+    rows = [array.ravel() for array in arrays if array is not None and array.dtype.kind == "f" and array.size >= 256]
+    values = np.concatenate([[0], *rows])
+    return bool(values.min() == 0 and 240 <= values.max() <= 255 and (values == values.round()).all())
 
 
 def _scale(case: Case, split: Split, levels: Levels) -> tuple[str, Severity, str, str] | None:
@@ -108,10 +122,13 @@ def _scale(case: Case, split: Split, levels: Levels) -> tuple[str, Severity, str
     if (
         0 < gain < 0.06
         and levels.std.max() > 0
-        and (is_photo or (levels.high - levels.low < 0.5 and gain > 0.002 and len(output.shape) == 3))
+        and (is_photo or (levels.high - levels.low < 0.5 and gain > 0.002 and (len(output.shape) == 3 or levels.low == 0)))
     ):
         message = f"{span}, and black and white are only {gain:.2g} apart: 255 was divided out twice."
-        fix = f"Keep one division, and give Normalize values on the scale from 0 to 1. This divides by itself:\n{_SCALE_ONCE}"
+        fix = (
+            "Keep one division, and give Normalize values on the scale from 0 to 1. This divides by itself:\n"
+            f"{_SCALE_ONCE}"
+        )
         return "scaled-twice", "error", message, fix
     if _is_normalized_twice(split, levels):
         message = (
@@ -172,7 +189,10 @@ def _statistics(case: Case, split: Split, levels: Levels) -> tuple[str, Severity
         if levels.fit(case.expects) or (is_plain and wants_plain):
             return None
         black, white = levels.ends[0].mean(1)
-        message = f"Black and white become {black:.2f} and {white:.2f}, but the model was trained on {case.expects[0].mean():.2f} and {case.expects[1].mean():.2f}."
+        message = (
+            f"Black and white become {black:.2f} and {white:.2f}, but the model was trained on "
+            f"{case.expects[0].mean():.2f} and {case.expects[1].mean():.2f}."
+        )
         return (
             "not-normalized" if is_plain else "wrong-statistics",
             "warning",
@@ -216,6 +236,9 @@ def _statistics(case: Case, split: Split, levels: Levels) -> tuple[str, Severity
 
 def channel_order(case: Case) -> Results:
     if case.train.is_bgr and not is_scrambled(case.train):
-        message = "What is red in the files is blue in the samples: OpenCV reads BGR, and torchvision and pretrained models expect RGB."
+        message = (
+            "What is red in the files is blue in the samples: OpenCV reads BGR, and torchvision and pretrained "
+            "models expect RGB."
+        )
         fix = "Convert after reading, once:\nimage = cv2.cvtColor(cv2.imread(path), cv2.COLOR_BGR2RGB)"
         yield Finding("bgr", "warning" if case.expects is None else "error", message, fix, case.train.examples())

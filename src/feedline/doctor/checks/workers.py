@@ -53,11 +53,17 @@ def repeated_work(case: Case) -> Results:
                 is_finite and _overlap(*draws_of_two_workers(split.loader, 16, alike=True))
             )
             if repeats:
-                message = f"Each of the {split.loader.num_workers} workers yields the whole of {split.name}, so an epoch has every sample that many times."
+                message = (
+                    f"Each of the {split.loader.num_workers} workers yields the whole of {split.name}, so an epoch "
+                    "has every sample that many times."
+                )
                 yield Finding("repeated-stream", "error", message, _SHARD, split.examples())
                 continue
         if copied:
-            message = f"Every worker has a copy of one generator ({copied}) in the same state, so they all draw the same numbers."
+            message = (
+                f"Every worker has a copy of one generator ({copied}) in the same state, so they all draw the same "
+                "numbers."
+            )
             yield Finding("repeated-randomness", "warning", message, _RESEED, split.examples())
 
 
@@ -84,8 +90,14 @@ def worker_memory(case: Case) -> Results:
         lists = sum(map(bytes_of_objects, {id(member): member for member in members}.values()))
         each = _BARE_WORKER + lists + batch * ((split.loader.prefetch_factor or 2) + 1)
         if workers * each > (room := available_memory()):
-            message = f"{workers} workers need about {format_size(workers * each)}, and {format_size(room)} is free. Each holds batches of {format_size(batch)} and copies {format_size(lists)} of Python lists."
-            fix = f"Use fewer workers or smaller batches, and keep long lists in NumPy arrays:\nDataLoader(dataset, batch_size, num_workers={room // 2 // each})"
+            message = (
+                f"{workers} workers need about {format_size(workers * each)}, and {format_size(room)} is free. Each "
+                f"holds batches of {format_size(batch)} and copies {format_size(lists)} of Python lists."
+            )
+            fix = (
+                "Use fewer workers or smaller batches, and keep long lists in NumPy arrays:\n"
+                f"DataLoader(dataset, batch_size, num_workers={room // 2 // each})"
+            )
             yield Finding("worker-memory", "warning", message, fix)
 
 
@@ -95,8 +107,14 @@ def loader_settings(case: Case) -> Results:
         if split.loader is None:
             continue
         if (workers := _processes(split)) > cores:
-            fix = f"Use as many as there are cores, or measure with feedline.tune(loader):\nDataLoader(dataset, batch_size, num_workers={cores})"
-            message = f"{workers} workers share {cores} cores, which costs memory and gains nothing unless they wait for storage."
+            fix = (
+                "Use as many as there are cores, or measure with feedline.tune(loader):\n"
+                f"DataLoader(dataset, batch_size, num_workers={cores})"
+            )
+            message = (
+                f"{workers} workers share {cores} cores, which costs memory and gains nothing unless they wait for "
+                "storage."
+            )
             yield Finding("loader-settings", "warning" if workers > 4 * cores else "note", message, fix)
         if split.loader.pin_memory != has_gpu:
             message = (
@@ -115,6 +133,9 @@ def dataset_memory(case: Case) -> Results:
     indices = itertools.cycle(good)
     if grown := growth(lambda: split.dataset[next(indices)], 24, split.dataset):
         place, each = grown
-        message = f"Each sample made adds {format_size(each)} to {place}, even when it was made before: {format_size(each * len(split))} an epoch."
+        message = (
+            f"Each sample made adds {format_size(each)} to {place}, even when it was made before: "
+            f"{format_size(each * len(split))} an epoch."
+        )
         fix = "Keep nothing from __getitem__, or keep it once for each index:\nself.cache[index] = sample"
         yield Finding("memory-growth", "warning", message, fix, split.samples(good))

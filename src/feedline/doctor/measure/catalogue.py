@@ -73,9 +73,10 @@ def _of_leaf(leaf: Any, evidence: Evidence, depth: int) -> tuple[Any, Array | No
 
 def _columns(leaf: Any, length: int) -> Iterator[Any]:
     """Each list of one value a sample: attributes, and the columns of their rows or data frames."""
-    members = [getattr(leaf, name, None) for name in ("targets", "samples")]
+    members: list[Any] = [getattr(leaf, name, None) for name in ("targets", "samples")]
     members += [*getattr(leaf, "tensors", ()), *getattr(leaf, "__dict__", {}).values()]
-    for member in {id(member): member for member in ([leaf] if type(leaf) is list else members)}.values():
+    members = [leaf] if type(leaf) is list else members
+    for member in {id(member): member for member in members}.values():
         if hasattr(member, "iloc") and len(member) == length:
             yield from ([member[name].tolist() for name in member.columns] if member.ndim == 2 else [member.tolist()])
             continue
@@ -116,7 +117,7 @@ def _as_paths(column: Any, evidence: Evidence) -> list[Any] | None:
         fits = found and all(f"{before}{column[n]}{after}" == path for n, path in opened.items())
     else:
         before = after = ""
-        fits = str(column[0]).lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(column[0])
+        fits = str(column[0]).lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(str(column[0]))
     return [[f"{before}{column[n]}{after}" for n in range(len(column))]] if fits else None
 
 

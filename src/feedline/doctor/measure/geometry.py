@@ -5,6 +5,7 @@ came from, whichever library the step is from and whatever its arguments are cal
 """
 
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ class Geometry:
 
 def measure_geometry(steps: list[Step]) -> Geometry:
     geometry, least, total = Geometry(), 1.0, np.eye(2)
-    for before, step in zip(steps, steps[1:], strict=False):
+    for before, step in itertools.pairwise(steps):
         if before.view is None or step.view is None:
             continue
         area = np.prod(step.view.size) / np.prod(before.view.size)

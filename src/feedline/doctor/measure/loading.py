@@ -104,7 +104,7 @@ def _seed_alike(users_own: Any, worker: int) -> None:
 
 def draws_of_two_workers(loader: Any, count: int, index: int = 0, alike: bool = False) -> list[list[Draw]]:
     """Real workers, started as the loader starts its own, each make `count` samples: of the stream, or of one index."""
-    changes = {"num_workers": 2, "batch_size": None, "drop_last": False, "collate_fn": _report_draw}
+    changes: dict[str, Any] = {"num_workers": 2, "batch_size": None, "drop_last": False, "collate_fn": _report_draw}
     changes |= {"persistent_workers": False, "pin_memory": False, "timeout": _PATIENCE}
     if not isinstance(loader.dataset, IterableDataset):
         changes["sampler"] = [index] * (2 * count)

@@ -21,7 +21,7 @@ def growth(work: Callable[[], Any], times: int, holder: Any) -> tuple[str, float
 
     The lists and dicts that `holder` reaches are sized as well, since freed memory can hide a leak from the system.
     """
-    readings = []
+    readings: list[tuple[int, int, int]] = []
     for _ in range(_ROUNDS):
         started = perf_counter()
         for done in range(1, times + 1):

@@ -86,7 +86,7 @@ def _read_with_pillow(file: BinaryIO, short_side: int) -> Reduced:
 def reduce(image: Any, short_side: int = _SHORT_SIDE, orientation: int = 1) -> Reduced:
     """Takes a Pillow image, or an array or tensor in either layout."""
     if isinstance(image, Image.Image) and image.mode not in DEEP_MODES:
-        mode, pixels = image.mode, np.atleast_3d(image if image.mode in ("L", "RGB") else image.convert("RGB"))
+        mode, pixels = image.mode, _pixels(image if image.mode in ("L", "RGB") else image.convert("RGB"))
     else:
         pixels = planes_last(np.asarray(as_array(image)))[..., :3]
         mode = image.mode if isinstance(image, Image.Image) else "RGB" if pixels.shape[2] == 3 else "L"
@@ -95,8 +95,12 @@ def reduce(image: Any, short_side: int = _SHORT_SIDE, orientation: int = 1) -> R
         pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
         pixels = ((pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))).round().astype(np.uint8)
     if (factor := _factor(height, width, short_side)) > 1:
-        pixels = np.atleast_3d(Image.fromarray(pixels if channels == 3 else pixels[..., 0]).reduce(factor))
+        pixels = _pixels(Image.fromarray(pixels if channels == 3 else pixels[..., 0]).reduce(factor))
     return Reduced(np.ascontiguousarray(pixels), factor, height, width, mode, orientation, checksum)
+
+
+def _pixels(image: Image.Image) -> Array:
+    return np.atleast_3d(np.asarray(image))
 
 
 class Scan:
