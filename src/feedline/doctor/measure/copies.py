@@ -20,7 +20,8 @@ def group_copies(scan: Scan, rows: Array) -> list[Array]:
     """The groups of two or more of these rows that show the same picture."""
     _, firsts, kinds = np.unique(scan.checksums[rows], return_index=True, return_inverse=True)
     distinct = rows[firsts]
-    return [rows[group] for group in groups_of(_components(len(distinct), *_near_pairs(scan, distinct))[kinds])]
+    pictures = _components(len(scan.thumbnails), *_near_pairs(scan, distinct))
+    return [rows[group] for group in groups_of(pictures[distinct][kinds])]
 
 
 def groups_of(keys: Array) -> list[Array]:
@@ -44,15 +45,14 @@ def _components(count: int, first: Array, second: Array) -> Array:
 def _near_pairs(scan: Scan, rows: Array) -> tuple[Array, Array]:
     if len(rows) < 2:
         return rows[:0], rows[:0]
-    thumbnails = scan.thumbnails[rows]
-    neighbours = np.full((len(rows), _NEIGHBOURS), -1, np.int32)
+    neighbours = np.full((len(scan.thumbnails), _NEIGHBOURS), -1, np.int32)
     squares = np.full(neighbours.shape, np.iinfo(np.int32).max, np.int32)
     window = int(np.clip(_COMPARISONS_PER_SORT // len(rows), 8, 128))
-    for keys in _sort_keys(thumbnails):
-        meet_neighbours(thumbnails, np.argsort(keys), window, neighbours, squares)
+    for keys in _sort_keys(scan.thumbnails, rows):
+        meet_neighbours(scan.thumbnails, rows[np.argsort(keys)], window, neighbours, squares)
 
     distances = np.sqrt(squares, dtype=np.float32) / SIDE  # root mean square, in levels of 255
-    noise = _noise(scan.sizes[rows].min(1))
+    noise = _noise(scan.sizes.min(1))
     first, rank = np.nonzero(distances <= np.maximum(noise[:, None], noise[neighbours]))
     second, distance = neighbours[first, rank], distances[first, rank]
     crowd = np.minimum(distances[first, -1], distances[second, -1])
@@ -62,7 +62,7 @@ def _near_pairs(scan: Scan, rows: Array) -> tuple[Array, Array]:
     same = np.zeros(len(first), bool)
     for start in range(0, len(first), _BLOCK):
         block = slice(start, start + _BLOCK)
-        same[block] = _show_the_same(scan, rows[first[block]], rows[second[block]])
+        same[block] = _show_the_same(scan, first[block], second[block])
     return first[same], second[same]
 
 
@@ -89,19 +89,19 @@ def _show_the_same(scan: Scan, first: Array, second: Array) -> Array:
     return same
 
 
-def _sort_keys(thumbnails: Array) -> Array:
-    features = np.empty((len(thumbnails), _FREQUENCIES**2 - 1), np.float32)
+def _sort_keys(thumbnails: Array, rows: Array) -> Array:
+    features = np.empty((len(rows), _FREQUENCIES**2 - 1), np.float32)
     down, across = (grid.ravel()[1:] for grid in np.indices((_FREQUENCIES, _FREQUENCIES)))
     waves = np.cos(np.pi * np.outer(np.arange(_FREQUENCIES), np.arange(SIDE) + 0.5) / SIDE)
     basis = np.einsum("fy,fx->yxf", waves[down], waves[across]).reshape(SIDE**2, -1).astype(np.float32)
-    for start in range(0, len(thumbnails), _BLOCK):
-        block = thumbnails[start : start + _BLOCK].astype(np.float32) @ basis
+    for start in range(0, len(rows), _BLOCK):
+        block = thumbnails[rows[start : start + _BLOCK]].astype(np.float32) @ basis
         # Mirroring changes only the signs of the odd horizontal frequencies.
         features[start : start + _BLOCK] = np.where(across % 2, np.abs(block), block)
     features -= features.mean(0)
-    features /= features.std(0) + 1e-6
+    features /= features[:: len(rows) // _BLOCK + 1].std(0) + 1e-6
     planes = np.random.default_rng(0).standard_normal((features.shape[1], _SORTS * _BITS), np.float32)
-    keys = np.empty((_SORTS, len(thumbnails)), np.uint32)
-    for start in range(0, len(thumbnails), _BLOCK):
+    keys = np.empty((_SORTS, len(rows)), np.uint32)
+    for start in range(0, len(rows), _BLOCK):
         keys[:, start : start + _BLOCK] = np.packbits(features[start : start + _BLOCK] @ planes > 0, 1).view(">u4").T
     return keys
