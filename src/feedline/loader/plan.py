@@ -19,7 +19,7 @@ def choose_work(request: Request) -> Work:
         return work
     datasets = leaves(request.dataset)
     fields = [row_fields(dataset) for dataset in datasets]
-    if request.collates_by_default and fields[0] and fields.count(fields[0]) == len(fields):
+    if request.only_stacks and fields[0] and fields.count(fields[0]) == len(fields):
         return RowWork(request, fields[0])
     # Other datasets should not wait for torchvision and Numba to be imported.
     vision = sys.modules.get("torchvision.datasets")

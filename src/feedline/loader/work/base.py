@@ -4,6 +4,7 @@ An engine cuts batches into pieces, has them prepared in any thread and order, a
 turn. `prepare` is compiled work only. `finish` runs the user's code, if there is any.
 """
 
+import functools
 import random
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableSequence, Sequence
@@ -15,7 +16,7 @@ from torch.utils.data import default_collate
 
 from feedline.images.cache import Cache
 from feedline.loader.buffers import Allocate
-from feedline.loader.collate import Collator, describe_mismatch
+from feedline.loader.collate import BatchStep, Collator, describe_mismatch
 from feedline.loader.failures import Skipped, find_path, name_sample, name_samples, plain_index
 from feedline.sampling.order import Turn
 from feedline.system.errors import blame
@@ -36,10 +37,16 @@ class Request:
     skips_errors: bool = False
     batch_size: int = 1
     drop_last: bool = False
+    sends_levels: bool = False  # whether images may be left as uint8, for a device to look up
 
     @property
-    def collates_by_default(self) -> bool:
+    def only_stacks(self) -> bool:
         return self.batched and self.collate_fn is default_collate
+
+    @functools.cached_property
+    def collates_by_default(self) -> bool:
+        """Perhaps with a step on the batch afterwards."""
+        return self.batched and (self.collate_fn is default_collate or isinstance(self.collate_fn, BatchStep))
 
 
 @dataclass
@@ -93,6 +100,7 @@ class Work:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.sample_bytes = 0  # the size of a prepared sample, once known
+        self._may_be_large = request.collates_by_default
         self._collators: dict[Allocate, Collator] = {}
 
     def load_kernels(self, cache: Cache | None) -> None:
@@ -150,13 +158,17 @@ class Work:
         first.add_note(f"It could not be skipped: {_SUBSTITUTES_TRIED} tries at a sample to take its place failed too.")
         raise first
 
-    def collate(self, batch: Batch, samples: Any, site: Site) -> Any:
+    def collate(self, batch: Batch, samples: Any, site: Site, complete: Callable[[Any], Any] | None = None) -> Any:
+        """`complete` adds the fields that were written straight into the batch."""
         request = self.request
         site.meter.lap("python")
         site.progress[0] = COLLATING
         try:
             if request.collates_by_default:
                 data = self.collator(site)(samples)
+                data = complete(data) if complete else data
+                if isinstance(request.collate_fn, BatchStep):
+                    data = request.collate_fn.on_own_batch(data)
             else:
                 data = request.collate_fn(samples if request.batched else samples[0])
         except Exception as error:
@@ -170,9 +182,9 @@ class Work:
 
     def keeper(self, samples: list[Any], first: Any, batch: Batch, site: Site) -> Callable[[Any], None]:
         """The function that should add each of the batch's samples to `samples`, given the first."""
-        if self.request.collates_by_default and not self.writes_in_place:
-            return self.collator(site).keeper(samples, first, len(batch))
-        return samples.append
+        keep = self.collator(site).keeper(samples, first, len(batch)) if self._may_be_large else None
+        self._may_be_large = keep is not None  # Small samples are not worth a look for every batch.
+        return keep or samples.append
 
     def collator(self, site: Site) -> Collator:
         if site.allocate not in self._collators:
