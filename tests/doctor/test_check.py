@@ -132,3 +132,13 @@ def test_bad_arguments_are_named(photos, options, complaint):
 def test_real_data_gets_notes_at_most(shared_data, name):
     report = feedline.check(shared_data / name)
     assert report.coverage[0].samples >= 400 and not report.errors and not report.warnings
+
+
+def test_a_loader_that_was_checked_gives_the_epochs_that_it_would_have():
+    def build():
+        rows = TensorDataset(torch.arange(40.0)[:, None], torch.arange(40) % 2)
+        return feedline.DataLoader(rows, 4, sampler=feedline.DistributedSampler(rows, 2, 0))
+
+    checked, fresh = build(), build()
+    assert not feedline.check(checked).warnings
+    assert [x.tolist() for _ in range(2) for x, _ in checked] == [x.tolist() for _ in range(2) for x, _ in fresh]

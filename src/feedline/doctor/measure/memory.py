@@ -1,6 +1,7 @@
 """Whether doing the same work again and again takes ever more memory."""
 
 import gc
+import itertools
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -10,10 +11,16 @@ import psutil
 import torch
 
 from feedline.doctor.measure.loading import bytes_of_objects
-from feedline.loader.workers.seeding import reachable
+from feedline.system.reach import find_reachable
 
 _ROUNDS = 4
 _LEAST_PER_ROUND = {"lists and dicts": 16_000, "host memory": 3_000_000, "GPU memory": 16_000}  # above the noise
+
+
+def _is_collection(value: Any) -> bool:
+    """One that holds data, as a module's dict of layers does not."""
+    members = value.values() if isinstance(value, dict) else value
+    return isinstance(value, list | dict) and not any(map(callable, itertools.islice(members, 1)))
 
 
 def growth(work: Callable[[], Any], times: int, holder: Any) -> tuple[str, float] | None:
@@ -30,7 +37,7 @@ def growth(work: Callable[[], Any], times: int, holder: Any) -> tuple[str, float
                 times = done
                 break
         gc.collect(1)
-        held = sum(bytes_of_objects(each, 3, True) for each in reachable(holder) if isinstance(each, list | dict))
+        held = sum(bytes_of_objects(each, 3, True) for each in find_reachable(_is_collection, holder))
         on_gpu = torch.cuda.memory_allocated() if torch.cuda.is_initialized() else 0
         readings.append((held, psutil.Process().memory_info().rss, on_gpu))
     for (place, least), steps in zip(_LEAST_PER_ROUND.items(), np.diff(readings, axis=0).T, strict=True):

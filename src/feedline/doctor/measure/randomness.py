@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.loader.workers.seeding import GENERATORS, reachable
+from feedline.sampling.randomness import is_generator
+from feedline.system.reach import find_reachable
 
 
 def generators(*roots: Any) -> list[Any]:
     """The three global generators, and any that these objects hold."""
-    found = [torch.default_generator, np.random, random]
-    for value in reachable(*roots):
-        in_albumentations = str(type(value).__module__).startswith("albumentations.")
-        members = getattr(value, "__dict__", {}).values() if in_albumentations else [value]
-        found += [member for member in members if isinstance(member, GENERATORS)]
+    found = [torch.default_generator, np.random, random, *find_reachable(is_generator, *roots)]
     return list({id(each): each for each in found if not isinstance(each, random.SystemRandom)}.values())
 
 
