@@ -59,13 +59,13 @@ def from_text(texts: dict[str, str]) -> States:
     return {name: zlib.decompress(base64.b64decode(text)) for name, text in texts.items()}
 
 
-def _state_of(generator: Any) -> Any:
+def state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
 
 
-def _set_state(generator: Any, state: Any) -> None:
+def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
     else:
@@ -91,7 +91,7 @@ class Randomness:
 
     def states(self, only: Iterable[str] | None = None) -> States:
         names = self.generators if only is None else [name for name in only if name in self.generators]
-        states = {name: _pack(_state_of(self.generators[name])) for name in names}
+        states = {name: _pack(state_of(self.generators[name])) for name in names}
         for n, holder in enumerate(self._rememberers if only is None else ()):
             for name, value in getattr(holder, "__dict__", {}).items():
                 with contextlib.suppress(TypeError, ValueError):  # It is not plain data.
@@ -104,7 +104,7 @@ class Randomness:
             if is_attribute and int(number) < len(self._rememberers):
                 _set_attribute(self._rememberers[int(number)], attribute, _unpack(data))
             elif name in self.generators:
-                _set_state(self.generators[name], _unpack(data))
+                set_state(self.generators[name], _unpack(data))
             else:
                 raise ValueError(f"the state has {name}, which this loader lacks: pass the same generator and sampler")
 

@@ -30,7 +30,8 @@ def _referents(value: Any) -> list[Any]:
         return [*cells, value.__defaults__, *map(value.__globals__.get, value.__code__.co_names)]
     if isinstance(value, type):
         return [member for kind in value.__mro__ if _is_users(kind) for member in vars(kind).values()]
-    if isinstance(value, types.ModuleType) or type(getattr(value, "__dict__", None)) is not dict:
+    # Asking an object that has no __dict__ for one would run its __getattr__, and pydantic's raises.
+    if isinstance(value, types.ModuleType) or not type(value).__dictoffset__ or type(vars(value)) is not dict:
         return []
     return [*vars(value).values(), type(value)]
 

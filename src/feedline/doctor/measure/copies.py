@@ -49,7 +49,9 @@ def _near_pairs(scan: Scan, rows: Array) -> tuple[Array, Array]:
     squares = np.full(neighbours.shape, np.iinfo(np.int32).max, np.int32)
     window = int(np.clip(_COMPARISONS_PER_SORT // len(rows), 8, 128))
     for keys in _sort_keys(scan.thumbnails, rows):
-        meet_neighbours(scan.thumbnails, rows[np.argsort(keys)], window, neighbours, squares)
+        meet_neighbours(
+            scan.thumbnails, rows[np.argsort(keys)], window, neighbours, squares, np.empty(SIDE**2, np.uint8)
+        )
 
     distances = np.sqrt(squares, dtype=np.float32) / SIDE  # root mean square, in levels of 255
     noise = _noise(scan.sizes.min(1))

@@ -11,15 +11,13 @@ TONES = 6
 
 
 @helper
-def _shrink(pixels: Array, height: float, width: float) -> Array:
+def _shrink(flat: Array, channels: int, height: float, width: float, band: Array, cells: Array) -> None:
     """Exact area averages, so that every size of one picture gives the same cells."""
-    rows, columns, channels = pixels.shape
-    flat = pixels.reshape(rows, columns * channels)
-    cells = np.zeros((SIDE, SIDE, 3), np.float32)
-    band = np.empty(columns * channels, np.float32)
+    rows, columns = flat.shape[0], flat.shape[1] // channels
     for cell_y in range(SIDE):
         top, bottom = cell_y * height / SIDE, (cell_y + 1) * height / SIDE
-        band[:] = 0
+        for x in range(len(band)):
+            band[x] = 0
         for y in range(int(top), min(int(bottom) + 1, rows)):
             weight, row = np.float32(min(bottom, y + 1) - max(top, y)), flat[y]
             for x in range(len(band)):
@@ -30,15 +28,11 @@ def _shrink(pixels: Array, height: float, width: float) -> Array:
                 share = (min(right, x + 1) - max(left, x)) * SIDE * SIDE / (height * width)
                 for channel in range(3):
                     cells[cell_y, cell_x, channel] += share * band[x * channels + min(channel, channels - 1)]
-    return cells
 
 
 @helper
-def _measure_tones(pixels: Array, tones: Array) -> None:
-    rows, columns, channels = pixels.shape
-    flat = pixels.reshape(rows, columns * channels)
-    grey = np.empty((rows, columns), np.int32)
-    histogram = np.zeros(256, np.int64)
+def _measure_tones(flat: Array, channels: int, grey: Array, histogram: Array, tones: Array) -> None:
+    rows, columns = flat.shape[0], flat.shape[1] // channels
     for y in range(rows):
         row, out = flat[y], grey[y]
         if channels == 3:
@@ -70,11 +64,24 @@ def _measure_tones(pixels: Array, tones: Array) -> None:
     tones[SHARPNESS] = np.sqrt(max(curvature - from_rounding, 0) / max(slope, 1))
 
 
-@kernel("void(Array(uint8, 3, 'C', readonly=True), float64, float64, uint8[::1], int8[::1], float32[::1])")
-def describe(pixels: Array, height: float, width: float, thumbnail: Array, colours: Array, tones: Array) -> None:
-    """`height` and `width` are fractions where the last pixel of a reduced image is only partly filled."""
-    cells = _shrink(pixels, height, width)
-    tints = np.zeros((COLOUR_SIDE, COLOUR_SIDE, 2), np.float32)
+@kernel(
+    "void(Array(uint8, 2, 'C', readonly=True), int64, float64, float64, uint8[::1], float32[:, :, ::1], float32[::1],"
+    " float32[::1], float32[:, :, ::1], int32[:, ::1], int64[::1])"
+)
+def _describe(
+    flat: Array,
+    channels: int,
+    height: float,
+    width: float,
+    thumbnail: Array,
+    tints: Array,
+    tones: Array,
+    band: Array,
+    cells: Array,
+    greys: Array,
+    histogram: Array,
+) -> None:
+    _shrink(flat, channels, height, width, band, cells)
     block = SIDE // COLOUR_SIDE
     for y in range(SIDE):
         for x in range(SIDE):
@@ -83,9 +90,17 @@ def describe(pixels: Array, height: float, width: float, thumbnail: Array, colou
             thumbnail[y * SIDE + x] = min(int(grey + 0.5), 255)
             tints[y // block, x // block, 0] += (red - grey) / (2 * block * block)
             tints[y // block, x // block, 1] += (blue - grey) / (2 * block * block)
-    for n, tint in enumerate(tints.ravel()):
-        colours[n] = round(tint)
-    _measure_tones(pixels, tones)
+    _measure_tones(flat, channels, greys, histogram, tones)
+
+
+def describe(pixels: Array, height: float, width: float, thumbnail: Array, colours: Array, tones: Array) -> None:
+    """`height` and `width` are fractions where the last pixel of a reduced image is only partly filled."""
+    rows, columns, channels = pixels.shape
+    tints, cells = np.zeros((COLOUR_SIDE, COLOUR_SIDE, 2), np.float32), np.zeros((SIDE, SIDE, 3), np.float32)
+    # Kernels cannot allocate.
+    room = np.empty(columns * channels, np.float32), cells, np.empty((rows, columns), np.int32), np.zeros(256, np.int64)
+    _describe(pixels.reshape(rows, -1), channels, height, width, thumbnail, tints, tones, *room)
+    colours[:] = np.rint(tints.ravel())
 
 
 @inlined
@@ -109,10 +124,14 @@ def _remember(neighbours: Array, distances: Array, other: int, distance: int) ->
     neighbours[place], distances[place] = other, distance
 
 
-@kernel("void(uint8[:, ::1], int64[::1], int64, int32[:, ::1], int32[:, ::1])")
-def meet_neighbours(thumbnails: Array, order: Array, window: int, neighbours: Array, distances: Array) -> None:
-    """Compare each image, plain and mirrored, with the next few in `order`. Each keeps its nearest, sorted."""
-    mirrored = np.empty(SIDE * SIDE, np.uint8)
+@kernel("void(uint8[:, ::1], int64[::1], int64, int32[:, ::1], int32[:, ::1], uint8[::1])")
+def meet_neighbours(
+    thumbnails: Array, order: Array, window: int, neighbours: Array, distances: Array, mirrored: Array
+) -> None:
+    """Compare each image, plain and mirrored, with the next few in `order`. Each keeps its nearest, sorted.
+
+    `mirrored` is room for one thumbnail.
+    """
     for place in range(len(order)):
         one = order[place]
         plain = thumbnails[one]

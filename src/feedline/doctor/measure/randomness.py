@@ -9,20 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.sampling.randomness import is_generator
+from feedline.sampling.randomness import is_generator, set_state, state_of
 from feedline.system.reach import find_reachable
 
 
 def generators(*roots: Any) -> list[Any]:
     """The three global generators, and any that these objects hold."""
     found = [torch.default_generator, np.random, random, *find_reachable(is_generator, *roots)]
-    return list({id(each): each for each in found if not isinstance(each, random.SystemRandom)}.values())
-
-
-def state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+    return list({id(each): each for each in found}.values())
 
 
 def state_checksum(generator: Any) -> int:
@@ -49,7 +43,4 @@ def borrowed(*roots: Any, seed: int | None = 0) -> Iterator[None]:
             yield
     finally:
         for generator, state in states:
-            if isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = state
-            else:
-                (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
+            set_state(generator, state)
