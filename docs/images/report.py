@@ -67,5 +67,5 @@ with tempfile.TemporaryDirectory() as scratch:
     val = datasets.ImageFolder(root / "val", T.Compose([T.Resize(256), T.CenterCrop(224), *finish]))
     feedline.check(torch.utils.data.DataLoader(train, 32, shuffle=True), val).save(root / "report.html")
     picture = Path(__file__).with_suffix(".png").resolve()
-    options = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1160,2020", f"--screenshot={picture}"]
+    options = ["--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=1160,1784", f"--screenshot={picture}"]
     subprocess.run(["chromium", *options, (root / "report.html").as_uri()], check=True, capture_output=True)

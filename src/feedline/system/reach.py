@@ -31,7 +31,8 @@ def _referents(value: Any) -> list[Any]:
     if isinstance(value, type):
         return [member for kind in value.__mro__ if _is_users(kind) for member in vars(kind).values()]
     # Asking an object that has no __dict__ for one would run its __getattr__, and pydantic's raises.
-    if isinstance(value, types.ModuleType) or not type(value).__dictoffset__ or type(vars(value)) is not dict:
+    members = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None
+    if isinstance(value, types.ModuleType) or type(members) is not dict:
         return []
     return [*vars(value).values(), type(value)]
 
