@@ -1,0 +1,1 @@
+"""Watching a run in TensorBoard, and the reference training loop."""

@@ -1,0 +1,217 @@
+"""The reference training loop."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from feedline.training import ranks
+from feedline.training.batches import Batch, bare, unpack
+from feedline.training.evaluation import validate
+from feedline.training.feeding import Feed
+from feedline.training.history import History, Record, print_epoch
+from feedline.training.interrupts import Interrupts
+from feedline.training.saving import Position, Saver, checkpoint_to_resume
+from feedline.training.scoring import Loss, Metric, Precision, Scorer, Sums, accuracy, advice_on_memory, require_finite
+from feedline.training.stepping import Schedule, Stepper
+
+if TYPE_CHECKING:
+    from feedline.training.board import Board
+
+_STEPS_BETWEEN_POINTS = 20
+
+
+def fit(
+    model: nn.Module,
+    train: Any,
+    val: Any = None,
+    *,
+    epochs: int = 10,
+    optimizer: torch.optim.Optimizer | None = None,
+    lr: float | None = None,
+    loss: Loss | None = None,
+    metric: Metric | None = accuracy,
+    scheduler: Any = None,
+    schedule: Schedule | None = None,
+    batch_size: int = 64,
+    accumulate: int = 1,
+    device: str | torch.device | None = None,
+    precision: Precision = "auto",
+    monitor: str | None = None,
+    maximize: bool | None = None,
+    patience: int | None = None,
+    checkpoints: str | os.PathLike[str] | None = None,
+    save_every: float = 300,
+    resume: bool = False,
+    extra: dict[str, Any] | None = None,
+    board: "Board | None" = None,
+    on_step: Callable[[Position], object] | None = None,
+    on_epoch: Callable[[Record], object] | None = print_epoch,
+) -> History:
+    """Train a model, and return each epoch's figures. Under `torchrun`, the ranks share the data.
+
+    Args:
+        train, val: Loaders, or datasets to load in batches of `batch_size`. A batch is `(inputs..., targets)` or a dict.
+        optimizer: By default AdamW, with the learning rate `lr` or 0.001.
+        loss, metric: Functions of outputs and targets that give a batch's mean. By default cross entropy and accuracy.
+        scheduler: Stepped after each `"epoch"` or `"step"`, as `schedule` says. By default, as its class expects.
+        accumulate: How many batches make one step of the optimiser.
+        precision: `"auto"` is mixed on a CUDA GPU, and `"fp32"` elsewhere.
+        monitor: The figure that decides the best epoch, by default `"val_loss"`. Lower is better, except for accuracy
+            or with `maximize=True`.
+        patience: Stop after this many epochs without a new best, and give the model the best epoch's weights.
+        checkpoints: A folder for `best.pt` and `last.pt`. The latter is written after each epoch, every `save_every`
+            seconds, and on Ctrl-C or SIGTERM. Both hold the plain data in `extra`.
+        resume: Go on from `last.pt`, if there is one, exactly as if the run had not stopped.
+        board: Gets the figures, the graph and what `board.watch(train)` logs.
+        on_step, on_epoch: Called on the first rank with the run's position, and with an epoch's figures.
+    """
+    for name, value in (("epochs", epochs), ("accumulate", accumulate), ("patience", 1 if patience is None else patience)):
+        if not isinstance(value, int) or value < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+    if optimizer is not None and lr is not None:
+        raise ValueError("lr is for the default optimiser: give your own optimiser its learning rate")
+    device = ranks.join(device)
+    saved = ranks.on_first(lambda: checkpoint_to_resume(checkpoints, resume))
+    seed = saved["seed"] if saved else ranks.on_first(lambda: torch.initial_seed() % 2**31)
+    shard = ranks.world_size() > 1 or bool(saved and saved["sharded"])
+    training = Feed(train, batch_size, device, seed, shard)
+    validation = None if val is None else Feed(val, batch_size, device, None, shard)
+    if board is not None:
+        training.batches = board.watch(training.loader, "train")
+
+    scorer = Scorer.of(loss, metric, device, precision)
+    model.to(device)
+    optimizer = optimizer or torch.optim.AdamW(model.parameters(), 0.001 if lr is None else lr)
+    scaler = torch.amp.GradScaler(device.type, enabled=scorer.dtype == torch.float16)
+    stepper = Stepper(model, optimizer, scheduler, schedule, scaler)
+    parts = {"model": bare(model), "optimizer": optimizer, "scheduler": scheduler, "scaler": scaler}
+    saver = Saver(checkpoints, save_every, parts, training, device, {"seed": seed, "sharded": shard, "extra": extra})
+
+    monitor = monitor or ("train_loss" if val is None else "val_loss")
+    history = History(monitor, monitor.endswith("accuracy") if maximize is None else maximize)
+    position = Position(history, epochs, training.length)
+    if saved:
+        saver.restore(saved, position)
+    best = saver.best_weights() if saved and patience else None
+    if ranks.rank() > 0:
+        on_step = on_epoch = None
+
+    with Interrupts(saver.saves_midway) as interrupts:
+        loop = _Loop(training, scorer, stepper, saver, position, interrupts, accumulate, board, on_step)
+        while len(history) < epochs and history.epochs_since_best < (patience or epochs):
+            history.append(record := loop.run_epoch(validation))
+            stepper.end_epoch(record.get("val_loss", record["train_loss"]), record[monitor], history.maximize)
+            if history.best is record:
+                saver.save_best(position)
+                best = _copy_of_weights(bare(model)) if patience else None
+            saver.save_last(position)
+            if on_epoch:
+                on_epoch(record)
+            if ranks.add_up([bool(interrupts.pending)])[0]:
+                interrupts.stop()
+    if best is not None:
+        bare(model).load_state_dict(best)
+    return history
+
+
+def _copy_of_weights(model: nn.Module) -> dict[str, Any]:
+    state = model.state_dict()
+    state.update({name: value.to("cpu", copy=True) for name, value in state.items() if torch.is_tensor(value)})
+    return state
+
+
+@dataclass
+class _Loop:
+    feed: Feed
+    scorer: Scorer
+    stepper: Stepper
+    saver: Saver
+    position: Position
+    interrupts: Interrupts
+    accumulate: int
+    board: "Board | None"
+    on_step: Callable[[Position], object] | None
+    since_last_point: Sums = Sums()  # noqa: RUF009
+
+    def run_epoch(self, validation: Feed | None) -> Record:
+        started, position = perf_counter(), self.position
+        self._train()
+        figures = {"train": self.scorer.means(position.sums, "train")}
+        if validation is not None:
+            figures["val"] = validate(bare(self.stepper.model), validation, self.scorer)
+        position.batches, position.sums, position.length = 0, Sums(), self.feed.length
+        record: Record = {"epoch": position.epoch}
+        record |= {f"{part}_{name}": value for part, means in figures.items() for name, value in means.items()}
+        record["lr"] = self.stepper.last_rate
+        if self.board is not None:
+            for name, value in list(record.items())[1:]:
+                self.board.add_scalar("train/lr" if name == "lr" else name.replace("_", "/", 1), value, position.epoch)
+        return record | {"seconds": perf_counter() - started}
+
+    def _train(self) -> None:
+        stepper, position = self.stepper, self.position
+        stepper.model.train()
+        place, stopping = None, 0.0
+        for data in self._batches():
+            if place:  # Only now is it certain that the epoch has more to go on with.
+                self.saver.save_last(position, place)
+                if stopping:
+                    self.interrupts.stop()
+            self._learn(unpack(data, self.scorer.device))
+            place = None
+            if stepper.waiting == self.accumulate:
+                self._step()
+                if self.saver.saves_midway:
+                    due, stopping = ranks.add_up([self.saver.is_due, bool(self.interrupts.pending)])
+                    place = self.saver.place() if due or stopping else None
+        if stepper.waiting:
+            self._step()
+
+    def _batches(self) -> Iterator[Any]:
+        batches = self.feed.start(self.position.epoch - 1)
+        self.saver.after_loader_starts()
+        if self.feed.length is not None or ranks.world_size() == 1:
+            yield from batches
+            return
+        # A rank that went on alone would wait for the others for ever.
+        while not ranks.add_up([(data := next(batches, None)) is None])[0]:
+            yield data
+
+    def _learn(self, batch: Batch) -> None:
+        stepper, position = self.stepper, self.position
+        if self.board is not None and position.steps == position.batches == 0:
+            self._draw_graph(self.board, batch)
+        position.batches += 1
+        may_end_step = stepper.waiting + 1 == self.accumulate or position.length in (None, position.batches)
+        with advice_on_memory(batch.size, self.accumulate), stepper.syncing(may_end_step):
+            loss, own = self.scorer(stepper.model, batch)
+            when = f"in epoch {position.epoch}, batch {position.batches:,}"
+            require_finite(own, batch, self.feed.dataset, self.feed.take_indices(), when)
+            sums = Sums(*ranks.add_up(own))
+            stepper.backward(loss, own.weight, sums.weight)
+        position.sums, self.since_last_point = position.sums.plus(sums), self.since_last_point.plus(sums)
+
+    def _step(self) -> None:
+        position, recent = self.position, self.since_last_point
+        self.stepper.step()
+        position.steps += 1
+        if self.board is not None and recent.weight and position.steps % _STEPS_BETWEEN_POINTS == 1:
+            self.board.add_scalar("steps/loss", recent.loss / recent.weight, position.steps)
+            self.board.add_scalar("steps/lr", self.stepper.last_rate, position.steps)
+            self.since_last_point = Sums()
+        if self.on_step:
+            self.on_step(position)
+
+    def _draw_graph(self, board: "Board", batch: Batch) -> None:
+        model = bare(self.stepper.model)
+        try:
+            with torch.no_grad():
+                board.add_graph(model, batch.for_tracing(model), use_strict_trace=False)
+        except Exception as error:  # Many good models cannot be traced.
+            warnings.warn(f"the board gets no graph, since the model cannot be traced: {error}", stacklevel=2)

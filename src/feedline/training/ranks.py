@@ -1,0 +1,86 @@
+"""The processes of a job that `torchrun` started. In a lone process, each function here does the plain thing."""
+
+import atexit
+import os
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+_LONGEST_WAIT = timedelta(hours=6)  # The others wait while the first rank checks every file.
+
+
+def is_joined() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def rank() -> int:
+    return dist.get_rank() if is_joined() else int(os.environ.get("RANK", 0)) if _is_launched() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if is_joined() else 1
+
+
+def _is_launched() -> bool:
+    return all(name in os.environ for name in ("RANK", "MASTER_ADDR")) and int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def join(device: str | torch.device | None = None) -> torch.device:
+    """Start the process group if there should be one, and return this rank's device: by default, the best."""
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    device = torch.device(device)
+    if device.type == "cuda":
+        if not torch.cuda.is_available():
+            raise ValueError(f"the device is {device}, but torch finds no GPU here")
+        if device.index is None:
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+        torch.cuda.set_device(device)
+    if _is_launched() and not is_joined():
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
+        atexit.register(lambda: is_joined() and dist.destroy_process_group())
+    return device
+
+
+def add_up(values: Sequence[float]) -> list[float]:
+    """Each value summed over the ranks."""
+    if world_size() == 1:
+        return list(values)
+    sums = torch.tensor(values, dtype=torch.float64, device="cuda" if dist.get_backend() == "nccl" else "cpu")
+    dist.all_reduce(sums)
+    return sums.tolist()
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, in their order."""
+    values = [value] * world_size()
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Let the first rank do the work. Every rank gets its result, or its error."""
+    if world_size() == 1:
+        return work()
+    outcome: list[Any] = [None, None]
+    if rank() == 0:
+        try:
+            outcome[0] = work()
+        except Exception as error:
+            outcome[1] = error
+    dist.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]
+
+
+def share_buffers(model: torch.nn.Module) -> None:
+    """Give every rank the first one's running statistics, so that all judge the model that is saved."""
+    if world_size() > 1:
+        for buffer in model.buffers():
+            dist.broadcast(buffer, 0)
