@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from feedline.sampling.balanced import BalancedSampler as BalancedSampler
     from feedline.sampling.distributed import DistributedSampler as DistributedSampler
     from feedline.sampling.lengths import LengthBatchSampler as LengthBatchSampler
+    from feedline.training.board import Board as Board
+    from feedline.training.evaluation import evaluate as evaluate
+    from feedline.training.loop import fit as fit
 
 __version__ = "0.1.0"
 
@@ -51,6 +54,9 @@ _HOMES = {
     "compile": "feedline.loader.compiled",
     "open_image": "feedline.images.lazy",
     "pad_collate": "feedline.loader.padding",
+    "Board": "feedline.training.board",
+    "evaluate": "feedline.training.evaluation",
+    "fit": "feedline.training.loop",
 }
 
 

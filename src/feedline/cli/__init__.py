@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import feedline
-from feedline.cli import bench, check, demo, split, stats
+from feedline.cli import bench, board, check, demo, predict, split, stats, train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
@@ -13,6 +13,9 @@ app.command()(check.check)
 app.command()(stats.stats)
 app.command()(split.split)
 app.command()(bench.bench)
+app.command()(train.train)
+app.command()(predict.predict)
+app.command()(board.board)
 
 
 def _show_version(asked: bool) -> None:

@@ -37,6 +37,7 @@ def open_images(images: Path, root: Path | None, skip_missing: bool, **options: 
 def as_options(message: str) -> str:
     """A message that names arguments, for someone who types options."""
     message = message.replace("missing='skip'", "--skip-missing").replace(", or several with a list", "")
+    message = re.sub(r"batch_size=(\d+) with accumulate=", r"--batch-size \1 --accumulate ", message)
     return re.sub(r"(?<= )(root|path|label|encoding|separator|task|sheet)=(')?", _as_option, message)
 
 

@@ -26,7 +26,7 @@ def open_splits(given: Mapping[str, Any], reading: Mapping[str, Any]) -> tuple[l
     """The splits, and what was found wrong in opening them."""
     given = {name: data for name, data in given.items() if data is not None}
     if list(given) == ["train"] and is_file(given["train"]):
-        given = _split_folders(os.path.expanduser(given["train"])) or given
+        given = split_folders(os.path.expanduser(given["train"])) or given
     splits, findings = [], []
     for name, data in given.items():
         if is_file(data):
@@ -43,7 +43,7 @@ def open_splits(given: Mapping[str, Any], reading: Mapping[str, Any]) -> tuple[l
     return splits, findings
 
 
-def _split_folders(root: str) -> dict[str, str]:
+def split_folders(root: str) -> dict[str, str]:
     """`train` alone may be a class, beside `bus`. With `val` or `test` beside it, it is a split."""
     folders = Lister(root).entries()[0] if os.path.isdir(root) else []
     found = {SPLIT_NAMES[name.lower()]: os.path.join(root, name) for name in folders if name.lower() in SPLIT_NAMES}

@@ -114,6 +114,10 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         return vars(self) | {"_kept": None}
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        watcher = self._runtime.watcher
+        return self._start_epoch() if watcher is None else watcher(self._start_epoch)
+
+    def _start_epoch(self) -> Iterator[Any]:
         self._check_own_arguments()
         # torch refuses these two when iterating, not when constructing.
         if self.timeout and not self.num_workers:

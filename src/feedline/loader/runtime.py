@@ -81,6 +81,7 @@ class Runtime:
         self.skips = SkipLog()
         self.tally = Tally()
         self.last_indices: Any = None
+        self.watcher: Any = None  # A board's: given the function that starts an epoch, it returns the iterator.
         self._buffers, self._slots, self._pace = BufferPool(), SlotStore(), Pace()
         self._persistent: Pool | None = None
         self._persistent_for: object = None

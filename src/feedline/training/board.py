@@ -132,7 +132,9 @@ class Board(SummaryWriter):
         parts = [] if report.findings else ["The doctor found nothing wrong."]
         for finding in report.findings:
             parts += [f"### {finding.severity}: {finding.code}", markdown.plain(finding.message)]
-            if shown := [(sample.split, sample.index, sample.path or "") for sample in finding.samples[:_SAMPLES_NAMED]]:
+            if shown := [
+                (sample.split, sample.index, sample.path or "") for sample in finding.samples[:_SAMPLES_NAMED]
+            ]:
                 parts.append(markdown.table(("split", "index", "path"), shown))
             parts += ["Fix:", markdown.code(finding.fix)]
         self.add_text(tag, "\n\n".join(parts), global_step)

@@ -71,7 +71,11 @@ def fit(
         board: Gets the figures, the graph and what `board.watch(train)` logs.
         on_step, on_epoch: Called on the first rank with the run's position, and with an epoch's figures.
     """
-    for name, value in (("epochs", epochs), ("accumulate", accumulate), ("patience", 1 if patience is None else patience)):
+    for name, value in (
+        ("epochs", epochs),
+        ("accumulate", accumulate),
+        ("patience", 1 if patience is None else patience),
+    ):
         if not isinstance(value, int) or value < 1:
             raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
     if optimizer is not None and lr is not None:

@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 T = TypeVar("T")
 _LONGEST_WAIT = timedelta(hours=6)  # The others wait while the first rank checks every file.
+_SHARED = "raised_on_every_rank"
 
 
 def is_joined() -> bool:
@@ -29,16 +30,25 @@ def _is_launched() -> bool:
     return all(name in os.environ for name in ("RANK", "MASTER_ADDR")) and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
-def join(device: str | torch.device | None = None) -> torch.device:
-    """Start the process group if there should be one, and return this rank's device: by default, the best."""
+def choose_device(device: str | torch.device | None) -> torch.device:
+    """By default this rank's GPU, if there is one."""
     if device is None:
-        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    device = torch.device(device)
-    if device.type == "cuda":
-        if not torch.cuda.is_available():
-            raise ValueError(f"the device is {device}, but torch finds no GPU here")
-        if device.index is None:
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+        has_mps = torch.backends.mps.is_available() and not _is_launched()
+        device = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
+    try:
+        device = torch.device(device)
+    except RuntimeError:
+        raise ValueError(f"{device!r} is not a device, such as cpu, cuda or cuda:1") from None
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"the device is {device}, but torch finds no GPU here")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    return device
+
+
+def join(device: str | torch.device | None = None) -> torch.device:
+    """Start the process group if there should be one, and return this rank's device."""
+    if (device := choose_device(device)).type == "cuda":
         torch.cuda.set_device(device)
     if _is_launched() and not is_joined():
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
@@ -63,20 +73,35 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def on_first(work: Callable[[], T]) -> T:
-    """Let the first rank do the work. Every rank gets its result, or its error."""
+def on_all(work: Callable[[], T]) -> T:
+    """This rank's result of work that needs no other rank. If it fails on any, every rank raises the first error."""
     if world_size() == 1:
         return work()
-    outcome: list[Any] = [None, None]
-    if rank() == 0:
-        try:
-            outcome[0] = work()
-        except Exception as error:
-            outcome[1] = error
-    dist.broadcast_object_list(outcome)
-    if outcome[1] is not None:
-        raise outcome[1]
-    return outcome[0]
+    result: Any = None
+    failure: Exception | None = None
+    try:
+        result = work()
+    except Exception as error:
+        failure = error
+    for number, other in enumerate(gather(failure)):
+        if other is not None:
+            failure = failure if failure is not None and number == rank() else other
+            vars(failure)[_SHARED] = True
+            raise failure
+    return result
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Let the first rank do the work. Every rank gets its result, or its error."""
+    result: list[Any] = [on_all(work if rank() == 0 else lambda: None)]  # type: ignore[arg-type]
+    if world_size() > 1:
+        dist.broadcast_object_list(result)
+    return result[0]
+
+
+def is_shared(error: BaseException) -> bool:
+    """Whether every rank has raised it, so that one can speak for all."""
+    return _SHARED in vars(error)
 
 
 def share_buffers(model: torch.nn.Module) -> None:

@@ -105,7 +105,9 @@ class Saver:
         position.history.extend(saved["history"])
         position.batches, position.steps, position.sums = saved["batches"], saved["steps"], Sums(*saved["sums"])
         if position.batches and not self._feed.can_resume:
-            raise ValueError(f"the run in {self.folder} stopped within an epoch, where only feedline's loader can start")
+            raise ValueError(
+                f"the run in {self.folder} stopped within an epoch, where only feedline's loader can start"
+            )
         was_alike = len(saved["random"]) == ranks.world_size()
         if position.batches and not was_alike:
             position.length = None

@@ -45,7 +45,9 @@ class Images:
         counts = {name: share for name, share in shares.items() if share and name not in sets}
         counts = {name: max(round(share * len(whole)), _LEAST_HELD_OUT) for name, share in counts.items()}
         if (left := len(whole) - sum(counts.values())) < max(len(self.classes), 2):
-            raise ValueError(f"{len(whole):,} images are too few to hold some out and train {len(self.classes)} classes")
+            raise ValueError(
+                f"{len(whole):,} images are too few to hold some out and train {len(self.classes)} classes"
+            )
         if counts:
             groups = group or (self._groups(whole, sorting.copies) if sorting.copies else None)
             cut = split(whole, [left, *counts.values()], seed=seed, groups=groups)

@@ -55,7 +55,7 @@ class Job:
     """`saved` is the description in a checkpoint of the run that this one resumes."""
 
     def __init__(self, settings: Settings, device: torch.device, saved: dict[str, Any] | None = None) -> None:
-        self.settings, self.device, self._is_resumed = settings, device, saved is not None
+        self.settings, self.device, self.is_resumed = settings, device, saved is not None
         self.architecture = Architecture.named(settings.model, settings.pretrained)
         if settings.freeze and not self.architecture.pretrained:
             raise ValueError("--freeze needs a pretrained model, such as --model resnet18")
@@ -70,20 +70,24 @@ class Job:
             if self.images.fingerprint(plain.values()) != saved["fingerprint"]:
                 raise ValueError(f"the images or labels in {settings.data} have changed, so this run cannot go on")
         elif self.architecture.name == SMALL:
-            self.preprocessing = ranks.on_first(lambda: measured(plain["train"], settings.size))
+            self.preprocessing = measured(plain["train"], settings.size)
         else:
             self.preprocessing = self.architecture.preprocessing().at_size(settings.size)
         self.parts = self._prepared(plain)
 
     def _cut(self) -> dict[str, Any]:
         settings = self.settings
-        return self.images.parts({"val": settings.val, "test": settings.test}, settings.seed, self.sorting, settings.group)
+        return self.images.parts(
+            {"val": settings.val, "test": settings.test}, settings.seed, self.sorting, settings.group
+        )
 
     def _prepared(self, plain: dict[str, Any]) -> dict[str, Any]:
         parts = {name: copy.copy(part) for name, part in plain.items()}
         for name, part in parts.items():
             augments = name == "train" and self.settings.augment
-            steps = self.preprocessing.for_training(self.settings.flip) if augments else self.preprocessing.for_validation()
+            steps = (
+                self.preprocessing.for_training(self.settings.flip) if augments else self.preprocessing.for_validation()
+            )
             part.transform = steps
         return parts
 
@@ -96,8 +100,8 @@ class Job:
             expects = (self.preprocessing.mean, self.preprocessing.std) if self.architecture.pretrained else None
             hidden = ignored - {"unreadable-file", *_COPIES}
             report = check(**self.parts, expects=expects, ignore=hidden, progress=progress)
-            if self._sort(report, drops_unreadable="unreadable-file" in ignored):
-                self.parts = self._prepared(self._cut())
+            drops_unreadable = "unreadable-file" in ignored and "unreadable-file" in report
+            if (drops_unreadable or "split-leak" in report) and self.sort_by(report, drops_unreadable):
                 report = check(**self.parts, expects=expects, ignore=ignored, progress=progress)
             report.findings = [finding for finding in report.findings if finding.code not in ignored]
             report.ignored = sorted(ignored)
@@ -108,21 +112,21 @@ class Job:
             self.parts = self._prepared(self._cut())
         return report
 
-    def _sort(self, report: Report, drops_unreadable: bool) -> bool:
-        """Whether the findings have changed the parts."""
+    def sort_by(self, report: Report, drops_unreadable: bool) -> bool:
+        """Cut the parts again by these findings, and say whether there was anything to change."""
         name_of = self.images.name_of
         if drops_unreadable:
             unreadable = (s.path for finding in report if finding.code == "unreadable-file" for s in finding.samples)
             self.sorting.left_out = sorted({name_of(path) for path in unreadable if path})
             self.notes += [f"left out {len(self.sorting.left_out):,} unreadable file(s)"] * bool(self.sorting.left_out)
-        is_cut_here = len(self.parts) > len(self.images.sets) and not self.settings.group
-        if is_cut_here and ("split-leak" in report or self.sorting.left_out):
+        if len(self.parts) > len(self.images.sets) and not self.settings.group:
             groups = defaultdict(list)
             for n, finding in enumerate(report):
                 for sample in finding.samples if finding.code in _COPIES else ():
                     groups[n, sample.group].append(name_of(sample.path or ""))
             self.sorting.copies = list(groups.values())
             self.notes += [f"kept the copies of {len(groups):,} image(s) in one part"] * bool(groups)
+        self.parts = self._prepared(self._cut())
         return bool(self.sorting.left_out or self.sorting.copies)
 
     @property
@@ -134,7 +138,7 @@ class Job:
     def build_model(self) -> torch.nn.Module:
         torch.manual_seed(self.settings.seed)
         # The first rank's weights reach the others when training starts.
-        download = not self._is_resumed and ranks.rank() == 0
+        download = not self.is_resumed and ranks.rank() == 0
         model = self.architecture.build(len(self.images.classes), self.preprocessing.size, download=download)
         if self.settings.freeze:
             freeze_body(model)
@@ -163,7 +167,7 @@ class Job:
             monitor="val_accuracy" if "val" in self.parts else None,
             patience=settings.patience,
             checkpoints=folder,
-            resume=self._is_resumed,
+            resume=self.is_resumed,
             extra={"classifier": self._description()},
             board=board,
             **options,
@@ -172,11 +176,12 @@ class Job:
         return history
 
     def _description(self) -> dict[str, Any]:
+        reading = {name: os.path.abspath(v) if name == "root" else v for name, v in self.settings.reading.items()}
         return {
             "classes": self.images.classes,
             "architecture": asdict(self.architecture),
             "preprocessing": asdict(self.preprocessing),
-            "settings": asdict(self.settings) | {"data": os.path.abspath(self.settings.data)},
+            "settings": asdict(self.settings) | {"data": os.path.abspath(self.settings.data), "reading": reading},
             "sorting": asdict(self.sorting),
             "fingerprint": self.images.fingerprint(self.parts.values()),
         }

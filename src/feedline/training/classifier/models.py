@@ -105,7 +105,9 @@ class Architecture:
 def _with_own_head(model: nn.Module, name: str, published: dict[str, Any]) -> dict[str, Any]:
     if name.startswith("densenet"):  # Their files have older names, such as norm.1 for norm1.
         for old in ("norm.1", "norm.2", "conv.1", "conv.2"):
-            published = {key.replace(f".{old}.", f".{old.replace('.', '')}."): value for key, value in published.items()}
+            published = {
+                key.replace(f".{old}.", f".{old.replace('.', '')}."): value for key, value in published.items()
+            }
     own, head = model.state_dict(), f"{_head_name(model)}."
     return {
         key: value if key.startswith(head) or key.endswith("num_batches_tracked") else published[key]

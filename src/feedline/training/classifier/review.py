@@ -40,7 +40,9 @@ class Review:
         with torch.no_grad():
             for images, targets in loader:
                 confidences, predicted = model(images).softmax(1).max(1)
-                own += map(Verdict, loader.last_indices or (), targets.tolist(), predicted.tolist(), confidences.tolist())
+                own += map(
+                    Verdict, loader.last_indices or (), targets.tolist(), predicted.tolist(), confidences.tolist()
+                )
         return cls(part, dataset, classes, sorted(verdict for share in ranks.gather(own) for verdict in share))
 
     @property
@@ -55,7 +57,9 @@ class Review:
     def confusions(self) -> list[tuple[str, str, int]]:
         """The true class, the predicted one and how often, the commonest first."""
         counts = Counter((one.true, one.predicted) for one in self.mistakes)
-        return [(self.classes[true], self.classes[predicted], count) for (true, predicted), count in counts.most_common()]
+        return [
+            (self.classes[true], self.classes[predicted], count) for (true, predicted), count in counts.most_common()
+        ]
 
     def matrix(self) -> tuple[list[int], Any]:
         """The classes shown and their counts. Of many classes, those that are confused most."""
