@@ -85,7 +85,7 @@ def _find_run(folder: Path | None, data: Path | None, resume: bool) -> tuple[Pat
     from feedline.training.checkpoints import BEST, LAST
     from feedline.training.classifier.stored import description_in, latest_run
 
-    if resume and folder is None and (folder := latest_run(data and str(data))) is None:
+    if resume and folder is None and (folder := latest_run(data)) is None:
         raise ValueError(f"runs/ has no run{f' on {data}' if data else ''} to resume. Name its folder with --out")
     if resume and folder and (folder / LAST).exists():
         return folder, description_in(folder / LAST)[0]

@@ -56,7 +56,7 @@ def fit(
     """Train a model, and return each epoch's figures. Under `torchrun`, the ranks share the data.
 
     Args:
-        train, val: Loaders, or datasets to load in batches of `batch_size`. A batch is `(inputs..., targets)` or a dict.
+        train, val: Loaders, or datasets to load `batch_size` at a time. A batch is `(inputs..., targets)` or a dict.
         optimizer: By default AdamW, with the learning rate `lr` or 0.001.
         loss, metric: Functions of outputs and targets that give a batch's mean. By default cross entropy and accuracy.
         scheduler: Stepped after each `"epoch"` or `"step"`, as `schedule` says. By default, as its class expects.

@@ -52,7 +52,7 @@ def join(device: str | torch.device | None = None) -> torch.device:
         torch.cuda.set_device(device)
     if _is_launched() and not is_joined():
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
-        atexit.register(lambda: is_joined() and dist.destroy_process_group())
+        atexit.register(lambda: dist.destroy_process_group() if is_joined() else None)
     return device
 
 
@@ -93,7 +93,7 @@ def on_all(work: Callable[[], T]) -> T:
 
 def on_first(work: Callable[[], T]) -> T:
     """Let the first rank do the work. Every rank gets its result, or its error."""
-    result: list[Any] = [on_all(work if rank() == 0 else lambda: None)]  # type: ignore[arg-type]
+    result: list[Any] = [on_all(work if rank() == 0 else lambda: None)]
     if world_size() > 1:
         dist.broadcast_object_list(result)
     return result[0]

@@ -29,7 +29,7 @@ class Sums(NamedTuple):
     loss: float = 0.0
     weight: float = 0.0  # what the loss is a mean over
     metric: float = 0.0
-    count: float = 0.0  # what the metric is a mean over
+    judged: float = 0.0  # what the metric is a mean over
 
     def plus(self, other: "Sums") -> "Sums":
         return Sums(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
@@ -116,7 +116,7 @@ class Scorer:
     def means(self, sums: Sums, purpose: str) -> dict[str, float]:
         if not sums.weight:
             raise ValueError(f"the loader gave no sample to {purpose} on")
-        metric = {self.metric_name: sums.metric / sums.count} if sums.count else {}
+        metric = {self.metric_name: sums.metric / sums.judged} if sums.judged else {}
         return {"loss": sums.loss / sums.weight, **metric}
 
 

@@ -72,7 +72,7 @@ class Architecture:
     def build(self, classes: int, size: int, *, download: bool) -> nn.Module:
         """Without `download` the weights are random, for a checkpoint's to replace."""
         if self.name == SMALL:
-            return SmallCNN(classes, size).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            return SmallCNN(classes, size).to(memory_format=torch.channels_last)
         build = self._from_timm if self.name.startswith(_TIMM) else self._from_torchvision
         model = build(classes, size, False)
         if not (download and self.pretrained):

@@ -4,7 +4,7 @@ import csv
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -54,7 +54,7 @@ class Classifier:
                         yield Prediction(paths[index], [], str(error))
 
     def _run(self, images: ImageFiles, indices: Iterable[int], top: int, batch_size: int) -> Iterator[Prediction]:
-        loader = DataLoader(images, batch_size, sampler=indices, cache=False, device=self._device)
+        loader: DataLoader[Any] = DataLoader(images, batch_size, sampler=indices, cache=False, device=self._device)
         batches = iter(loader)
         for _ in range(len(loader)):
             try:

@@ -16,7 +16,7 @@ def description_in(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return description, content["model"]
 
 
-def latest_run(data: str | None) -> Path | None:
+def latest_run(data: Path | None) -> Path | None:
     """The run under `runs/` that was saved last, of those on this data."""
     for file in sorted(RUNS.glob(f"*/{checkpoints.LAST}"), key=os.path.getmtime, reverse=True):
         try:
