@@ -27,7 +27,8 @@ class Feed:
         training = seed is not None
         if isinstance(data, WatchedLoader):
             data.was_used, data = True, data.loader
-        if isinstance(data, Dataset) or not isinstance(data, Iterable):
+        self.is_batched_here = isinstance(data, Dataset) or not isinstance(data, Iterable)
+        if self.is_batched_here:
             data = _loader_for(data, batch_size, device, seed)
         elif isinstance(data, Iterator):
             raise TypeError(f"a {type(data).__name__} can be read only once: give a dataset or a loader")
@@ -94,10 +95,8 @@ def _loader_for(dataset: Any, batch_size: int, device: torch.device, seed: int |
         return DataLoader(dataset, batch_size, **options)
     if not isinstance(dataset, Sized):
         raise TypeError(f"expected a dataset or a loader, not {type(dataset).__name__}")
-    if seed is not None:
-        # Also in a lone process, so that any number of ranks can resume it.
-        sampler = options["sampler"] = DistributedSampler(dataset, seed=seed)
-        options["drop_last"] = len(sampler) > batch_size and len(sampler) % batch_size == 1  # for BatchNorm
+    if seed is not None:  # Also in a lone process, so that any number of ranks can resume it.
+        options["sampler"] = DistributedSampler(dataset, seed=seed)
     return DataLoader(dataset, batch_size, **options)  # type: ignore[arg-type]
 
 

@@ -124,6 +124,10 @@ def fit(
     return history
 
 
+def _has_batch_norm(model: nn.Module) -> bool:
+    return any(getattr(module, "track_running_stats", False) for module in model.modules())
+
+
 def _copy_of_weights(model: nn.Module) -> dict[str, Any]:
     state = model.state_dict()
     state.update({name: value.to("cpu", copy=True) for name, value in state.items() if torch.is_tensor(value)})
@@ -162,12 +166,12 @@ class _Loop:
         stepper, position = self.stepper, self.position
         stepper.model.train()
         place, stopping = None, 0.0
-        for data in self._batches():
+        for batch in self._batches():
             if place:  # Only now is it certain that the epoch has more to go on with.
                 self.saver.save_last(position, place)
                 if stopping:
                     self.interrupts.stop()
-            self._learn(unpack(data, self.scorer.device))
+            self._learn(batch)
             place = None
             if stepper.waiting == self.accumulate:
                 self._step()
@@ -177,22 +181,26 @@ class _Loop:
         if stepper.waiting:
             self._step()
 
-    def _batches(self) -> Iterator[Any]:
-        batches = self.feed.start(self.position.epoch - 1)
+    def _batches(self) -> Iterator[Batch]:
+        batches: Iterator[Batch] = (unpack(data, self.scorer.device) for data in self.feed.start(len(self.position.history)))
         self.saver.after_loader_starts()
+        if self.feed.is_batched_here and self.feed.loader.batch_size > 1 and _has_batch_norm(self.stepper.model):
+            batches = (batch for batch in batches if batch.size > 1)  # It cannot train on a last batch of one.
         if self.feed.length is not None or ranks.world_size() == 1:
             yield from batches
             return
         # A rank that went on alone would wait for the others for ever.
-        while not ranks.add_up([(data := next(batches, None)) is None])[0]:
-            yield data
+        while not ranks.add_up([(batch := next(batches, None)) is None])[0]:
+            assert batch is not None
+            yield batch
 
     def _learn(self, batch: Batch) -> None:
         stepper, position = self.stepper, self.position
         if self.board is not None and position.steps == position.batches == 0:
             self._draw_graph(self.board, batch)
         position.batches += 1
-        may_end_step = stepper.waiting + 1 == self.accumulate or position.length in (None, position.batches)
+        may_be_last = position.length is None or position.batches >= position.length - 1
+        may_end_step = may_be_last or stepper.waiting + 1 == self.accumulate
         with advice_on_memory(batch.size, self.accumulate), stepper.syncing(may_end_step):
             loss, own = self.scorer(stepper.model, batch)
             when = f"in epoch {position.epoch}, batch {position.batches:,}"

@@ -1,0 +1,95 @@
+"""Training from end to end: against the same loop on torch's loader, MNIST's accuracy, and the cost of watching."""
+
+import argparse
+import gzip
+import statistics
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+from torchvision import transforms as T
+
+import feedline
+from feedline.system.resources import usable_cores
+from feedline.training.classifier.job import Job, Settings
+
+
+def race(folder):
+    """The ten epochs of `feedline train`, with their checkpoints and board. Each run starts with an empty cache."""
+
+    def timed(workers):
+        job = Job(Settings(str(folder)), torch.device("cpu"))
+        model, loaders = job.build_model(), {}
+        for name in ("train", "val") if workers is not None else ():
+            options = {"shuffle": name == "train", "num_workers": workers, "persistent_workers": workers > 0}
+            loaders[name] = torch.utils.data.DataLoader(job.parts[name], job.batch_size, **options)
+        with tempfile.TemporaryDirectory() as run, feedline.Board(run) as board:
+            start = perf_counter()
+            job.train(model, Path(run), board, on_epoch=None, **loaders)
+            return perf_counter() - start, job.review(model).accuracy
+
+    timed(None)  # What a process does only once, such as imports, is charged to nobody.
+    contenders = {"feedline": None} | {f"torch, {workers} workers": workers for workers in (0, usable_cores())}
+    seconds = {}
+    for name, workers in contenders.items():
+        runs = [timed(workers) for _ in range(3)]
+        seconds[name] = statistics.median(time for time, _ in runs)
+        print(f"{name}: {seconds[name]:.2f} s, test accuracy {runs[0][1]:.1%}")
+    ratio = min(time for name, time in seconds.items() if name != "feedline") / seconds["feedline"]
+    print(f"{ratio:.1f}x torch's better setting (5x {'met' if ratio >= 5 else 'MISSED'})")
+
+
+class Digits(feedline.Dataset):
+    def __init__(self, folder, transform):
+        images, labels = (folder / f"t10k-{name}-ubyte.gz" for name in ("images-idx3", "labels-idx1"))
+        self.images = np.frombuffer(gzip.decompress(images.read_bytes()), np.uint8, offset=16).reshape(-1, 28, 28)
+        self.targets = list(gzip.decompress(labels.read_bytes())[8:])
+        self.transform = transform
+
+    def __len__(self):
+        return len(self.targets)
+
+    def __getitem__(self, index):
+        return self.transform(Image.fromarray(self.images[index])), self.targets[index]
+
+
+def mnist(folder):
+    """The 10,000 images of the test file, split."""
+    torch.manual_seed(0)
+    digits = Digits(folder, T.Compose([T.ToTensor(), T.Normalize([0.13], [0.31])]))
+    train, val, test = feedline.split(digits, [0.8, 0.1, 0.1])
+    blocks = [[nn.Conv2d(*widths, 5), nn.MaxPool2d(2), nn.ReLU()] for widths in ((1, 16), (16, 32))]
+    model = nn.Sequential(*blocks[0], *blocks[1], nn.Flatten(), nn.Dropout(0.3), nn.Linear(512, 10))
+    start = perf_counter()
+    feedline.fit(model, train, val, epochs=6, lr=0.003, on_epoch=None)
+    seconds, accuracy = perf_counter() - start, feedline.evaluate(model, test)["accuracy"]
+    print(f"{accuracy:.1%} of {len(test):,} after {seconds:.1f} s (97% {'met' if accuracy >= 0.97 else 'MISSED'})")
+
+
+def watch(folder, seconds=15):
+    """The share of a loop's time that is spent in the watcher. With no model to wait for, this is its worst case."""
+    steps = [T.RandomResizedCrop(224), T.ToTensor(), T.Normalize([0.5] * 3, [0.25] * 3)]
+    loader = feedline.DataLoader(feedline.ImageFolder(folder, T.Compose(steps)), 32, shuffle=True)
+    list(loader)
+    with tempfile.TemporaryDirectory() as run, feedline.Board(run) as board:
+        board.watch(loader)
+        start, loading = perf_counter(), 0
+        while perf_counter() - start < seconds:
+            for _ in loader:
+                pass
+            loading += loader.stats().seconds_waited
+        share = 1 - loading / (perf_counter() - start)
+    print(f"{share:.2%} of {seconds} s was spent outside the loader (under 2% {'met' if share < 0.02 else 'MISSED'})")
+
+
+if __name__ == "__main__":
+    jobs = {job.__name__: job for job in (race, mnist, watch)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("folder", type=Path, help="A class folder or, for mnist, the folder of its t10k files.")
+    arguments = parser.parse_args()
+    jobs[arguments.job](arguments.folder)
