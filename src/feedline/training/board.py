@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
+import torch
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.nn import Module
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import scalar
 
@@ -21,7 +21,7 @@ from feedline.loader.dataloader import DataLoader
 from feedline.training import markdown, ranks
 from feedline.training.batches import bare, device_of, unpack
 from feedline.training.evaluation import evaluating
-from feedline.training.events import EventLog, NoLog
+from feedline.training.events import EventLog
 from feedline.training.runs import new_run_folder
 from feedline.training.watching import WatchedLoader, Watcher
 
@@ -59,8 +59,7 @@ class Board(SummaryWriter):
         self.writes = all_ranks or ranks.rank() == 0
         self._watchers: list[Watcher] = []
         folder = os.path.expanduser(log_dir or (new_run_folder(comment) if self.writes else "runs"))
-        # The program may change its working folder, and the files are opened anew for each event.
-        folder = folder if "://" in folder else os.path.abspath(folder)
+        folder = folder if "://" in folder else os.path.abspath(folder)  # The working folder may change.
         super().__init__(folder, comment, purge_step, max_queue, flush_secs, filename_suffix)
 
     def _get_file_writer(self) -> EventLog:
@@ -77,7 +76,7 @@ class Board(SummaryWriter):
     def _log_in(self, folder: str) -> EventLog:
         if folder not in self.all_writers:
             options = self.purge_step, self.max_queue, self.flush_secs, self.filename_suffix
-            self.all_writers[folder] = EventLog(folder, *options) if self.writes else NoLog(folder)
+            self.all_writers[folder] = EventLog(folder, self.writes, *options)
         return self.all_writers[folder]
 
     def next_step(self, tag: str) -> int:
@@ -121,11 +120,13 @@ class Board(SummaryWriter):
         """Log the model's graph with the shape of each tensor. The input may also be a loader, which lends a sample."""
         if not self.writes:
             return
-        mode = evaluating(model) if isinstance(model, Module) else nullcontext()
+        mode = evaluating(model) if isinstance(model, torch.nn.Module) else nullcontext()
         with mode, undisturbed_randomness(), warnings.catch_warnings(action="ignore"):
             if hasattr(input_to_model, "collate_fn"):
                 input_to_model = _sample_inputs(input_to_model, model)
-            super().add_graph(bare(model), input_to_model, verbose, use_strict_trace)
+            # torch would trace it twice more, only to compare.
+            traced = torch.jit.trace(bare(model), input_to_model, check_trace=False, strict=use_strict_trace)
+            super().add_graph(traced, input_to_model, verbose, use_strict_trace)
 
     def add_report(self, report: "Report", tag: str = "doctor", global_step: int | None = None) -> None:
         """Log the result of `feedline.check` as text."""

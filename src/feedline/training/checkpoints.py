@@ -2,13 +2,14 @@
 
 import os
 import pickle
-import random
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+
+from feedline.sampling.randomness import GLOBALS, Randomness, from_text, to_text
 
 BEST, LAST = "best.pt", "last.pt"
 _FORMAT, _VERSION = "feedline checkpoint", 1
@@ -55,18 +56,14 @@ def plain(value: Any) -> Any:
 
 def random_state(device: torch.device, generator: torch.Generator | None) -> dict[str, Any]:
     return {
-        "python": random.getstate(),
-        "numpy": plain(np.random.get_state()),
-        "torch": torch.get_rng_state(),
+        "globals": to_text(Randomness(GLOBALS).states()),
         "loader": None if generator is None else generator.get_state(),
         device.type: None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device),
     }
 
 
 def restore_random_state(state: dict[str, Any], device: torch.device, generator: torch.Generator | None) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"])
+    Randomness(GLOBALS).restore(from_text(state["globals"]))
     if generator is not None and state["loader"] is not None:
         generator.set_state(state["loader"])
     if state.get(device.type) is not None:

@@ -1,28 +1,47 @@
 """One folder of TensorBoard events, which may hold those of an earlier run."""
 
+import itertools
+import os
+import socket
 import struct
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
+import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from torch.utils.tensorboard import FileWriter
 
-_RECORD_HEADER, _RECORD_FOOTER = struct.Struct("<Q4x"), 4  # The skipped bytes are checksums.
+# A record is a length, its checksum, the event and its checksum.
+_LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
+_MASK = 0xA282EAD8
+_files_made = itertools.count()
 
 
 class EventLog(FileWriter):
-    """Counts omitted steps, replaces what a resumed run does again, and writes each event before it returns."""
+    """Counts omitted steps, and replaces what a resumed run does again."""
 
-    def __init__(self, folder: str, purge_step: int | None, *options: Any) -> None:
-        self._is_local = "://" not in folder
-        self._earlier = _last_steps(Path(folder)) if self._is_local else {}
+    def __init__(self, folder: str, writes: bool, purge_step: int | None, queue: int, seconds: int, suffix: str) -> None:
+        self._folder = folder
+        self._earlier: dict[str, int] = {}
+        self.event_writer: Any
+        if not writes:
+            self.event_writer = _EventFile(Path(os.devnull))
+        elif "://" in folder:
+            self.event_writer = EventFileWriter(folder, queue, seconds, suffix)
+        else:
+            os.makedirs(folder, exist_ok=True)
+            self._earlier = _last_steps(Path(folder))
+            self.event_writer = _EventFile(Path(folder, _file_name() + suffix))
         self._next = {tag: step + 1 for tag, step in self._earlier.items()}
         if purge_step is not None:
             self._next = {tag: min(step, purge_step) for tag, step in self._next.items()}
-        super().__init__(folder, *options)
+
+    def get_logdir(self) -> str:
+        return self._folder
 
     def next_step(self, tag: str) -> int:
         return self._next.get(tag, 0)
@@ -41,45 +60,48 @@ class EventLog(FileWriter):
         super().add_summary(summary, step, walltime)
         self.add_event(Event(file_version="brain.Event:2"))
 
-    def add_event(self, event: Any, step: int | None = None, walltime: float | None = None) -> None:
-        super().add_event(event, step, walltime)
-        if self._is_local:
-            self.flush()
 
+class _EventFile:
+    """Writes at once. TensorBoard's writer has a queue that a crash loses, and a thread whose checksums hold the GIL."""
 
-class NoLog(EventLog):
-    """Stands in for the log on every rank but the first."""
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("ab")
+        self.add_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
-    def __init__(self, folder: str) -> None:
-        self._folder, self._earlier, self._next = folder, {}, {}
-
-    def get_logdir(self) -> str:
-        return self._folder
-
-    def add_event(self, event: Any, step: int | None = None, walltime: float | None = None) -> None:
-        pass
+    def add_event(self, event: Any) -> None:
+        data = event.SerializeToString()
+        length = _LENGTH.pack(len(data))
+        self._file.write(length + _checksum(length) + data + _checksum(data))
+        self._file.flush()
 
     def flush(self) -> None:
         pass
 
     def close(self) -> None:
-        pass
+        self._file.close()
+
+
+def _file_name() -> str:
+    """Readers take files in the order of their names, which must hold within one second too."""
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    return f"events.out.tfevents.{seconds:010}.{socket.gethostname()}.t{nanoseconds:09}.{os.getpid()}.{next(_files_made)}"
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return _CHECKSUM.pack(((crc >> 15 | crc << 17) + _MASK) % 2**32)
 
 
 def _last_steps(folder: Path) -> dict[str, int]:
-    files = sorted(folder.glob("*tfevents*"), key=lambda file: file.stat().st_mtime_ns)
+    files = sorted(folder.glob("*tfevents*"))
     return {value.tag: event.step for file in files for event in _events(file) for value in event.summary.value}
 
 
 def _events(file: Path) -> Iterator[Any]:
-    """Up to where a crash cut the file. TensorBoard's reader checks every byte in Python, at a few MB a second."""
-    size = file.stat().st_size
+    """Up to where a crash cut the file."""
     with file.open("rb") as stream:
-        while len(header := stream.read(_RECORD_HEADER.size)) == _RECORD_HEADER.size:
-            (length,) = _RECORD_HEADER.unpack(header)
-            if stream.tell() + length + _RECORD_FOOTER > size:
+        while (length := stream.read(_LENGTH.size)) and stream.read(_CHECKSUM.size) == _checksum(length):
+            data = stream.read(*_LENGTH.unpack(length))
+            if stream.read(_CHECKSUM.size) != _checksum(data):
                 return
-            try:
-                yield Event.FromString(stream.read(length + _RECORD_FOOTER)[:length])
-            except DecodeError:
-                return
+            yield Event.FromString(data)
