@@ -28,7 +28,10 @@ def model_fit(case: Case) -> Results:
         if is_explained or not isinstance(case.output, RuntimeError):
             yield NotChecked("the model", f"model(inputs) raises {error_text(case.output)}")
         else:
-            fix = "Match the transform's size, channels and dtype to the model's first layer:\nprint(feedline.trace(dataset, 0))"
+            fix = (
+                "Match the transform's size, channels and dtype to the model's first layer:\n"
+                "print(feedline.trace(dataset, 0))"
+            )
             message = f"The model refuses a batch: {error_text(case.output).rstrip('.')}."
             yield Finding("shape-mismatch", "error", message, fix, case.train.examples())
 
@@ -45,17 +48,30 @@ def suspect_labels(case: Case) -> Results:
         guessing = np.bincount(labels).max() / len(labels)
         accuracy = (chances.argmax(1) == labels).mean()
         if accuracy < min(guessing + 0.4 * (1 - guessing), 0.9):
-            yield NotChecked(f"suspect labels in {split.name}", f"the model gets {accuracy:.0%} right, so it is not trained for this")
+            yield NotChecked(
+                f"suspect labels in {split.name}", f"the model gets {accuracy:.0%} right, so it is not trained for this"
+            )
             continue
         if len(indices) < len(split.probe.good()) or len(indices) < len(split) - len(split.explained):
-            yield NotChecked(f"suspect labels in the rest of {split.name}", f"{len(indices):,} samples were scored in {_SECONDS} s")
+            yield NotChecked(
+                f"suspect labels in the rest of {split.name}", f"{len(indices):,} samples were scored in {_SECONDS} s"
+            )
         own, best = chances[np.arange(len(labels)), labels], chances.max(1)
         disputed = [n for n in np.argsort(own / best) if best[n] > 0.5 and own[n] < best[n] / 5]
         if disputed:
             name = split.class_name if np.array_equal(split.class_labels[indices], labels) else str
-            details = {int(indices[n]): f"labelled {name(labels[n])}, but {best[n]:.0%} {name(chances[n].argmax())}" for n in disputed}
-            message = f"The model, which gets {accuracy:.0%} of {split.name} right, confidently disputes {count(len(disputed), 'label')}."
-            fix = "Look at them, surest first, and correct those that are wrong:\nfor sample in report['suspect-label'].samples: print(sample.path, sample.detail)"
+            details = {
+                int(indices[n]): f"labelled {name(labels[n])}, but {best[n]:.0%} {name(chances[n].argmax())}"
+                for n in disputed
+            }
+            message = (
+                f"The model, which gets {accuracy:.0%} of {split.name} right, confidently disputes "
+                f"{count(len(disputed), 'label')}."
+            )
+            fix = (
+                "Look at them, surest first, and correct those that are wrong:\n"
+                "for sample in report['suspect-label'].samples: print(sample.path, sample.detail)"
+            )
             yield Finding("suspect-label", "note", message, fix, split.samples(details, details.__getitem__))
 
 
@@ -104,7 +120,10 @@ def training_step(case: Case) -> Results:
         # A small model on a CPU outruns any loader. It is a fault if a GPU idles, or if samples are slow to make.
         megapixels = np.median(split.scan.sizes.prod(1)) / 1e6
         is_slow = np.median([seen.seconds for seen in split.probe.good().values()]) > 0.004 + 0.08 * megapixels
-        message = f"The loader gives {supplied:,.0f} samples a second and the model could take {consumed:,.0f}, so it waits {waiting:.0%} of the time."
+        message = (
+            f"The loader gives {supplied:,.0f} samples a second and the model could take {consumed:,.0f}, so it waits "
+            f"{waiting:.0%} of the time."
+        )
         fix = "Find the slow stage and the best number of workers:\nprint(feedline.tune(loader))"
         yield Finding("slow-loading", "warning" if is_slow or runner.device.type != "cpu" else "note", message, fix)
 

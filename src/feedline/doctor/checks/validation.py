@@ -29,11 +29,19 @@ def random_validation(case: Case) -> Results:
         if not changed:
             continue
         culprit = next(filter(None, changed.values()), "")
-        message = f"The same sample of {split.name} comes out differently each time" + (f", from {culprit} on." if culprit else ".")
-        fix = "Give it a transform without random steps:\nCompose([Resize(256), CenterCrop(224), ToTensor(), Normalize(mean, std)])"
+        message = f"The same sample of {split.name} comes out differently each time" + (
+            f", from {culprit} on." if culprit else "."
+        )
+        fix = (
+            "Give it a transform without random steps:\n"
+            "Compose([Resize(256), CenterCrop(224), ToTensor(), Normalize(mean, std)])"
+        )
         if {id(leaf) for leaf, _, _ in split.catalogue.homes} & {id(leaf) for leaf, _, _ in case.train.catalogue.homes}:
             message += " It is a Subset of the same dataset as train, so they share one transform."
-            fix = "Give each part its own:\ntrain, val = feedline.split(dataset, [0.8, 0.2], transforms=[train_transform, val_transform])"
+            fix = (
+                "Give each part its own:\n"
+                "train, val = feedline.split(dataset, [0.8, 0.2], transforms=[train_transform, val_transform])"
+            )
         yield Finding("random-validation", "warning", message, fix, split.described(changed))
 
 
@@ -68,19 +76,26 @@ def _difference(train: Split, split: Split) -> str | None:
     if _same_levels(ours, theirs):
         return None
     (black, white), (its_black, its_white) = ours.ends[0].mean(1), theirs.ends[0].mean(1)
-    return f"Black and white become {black:.3g} and {white:.3g} in {train.name}, but {its_black:.3g} and {its_white:.3g} in {split.name}."
+    return (
+        f"Black and white become {black:.3g} and {white:.3g} in {train.name}, but {its_black:.3g} and {its_white:.3g} "
+        f"in {split.name}."
+    )
 
 
 def _same_levels(one: Levels, other: Levels) -> bool:
     tolerance = 0.04 if one.exact and other.exact else 0.15 if one.original_mean is not None else 0.3
-    return any(one.fit(ends, tolerance) for ends in other.ends) and any(other.fit(ends, 2 * tolerance) for ends in one.ends)
+    return any(one.fit(ends, tolerance) for ends in other.ends) and any(
+        other.fit(ends, 2 * tolerance) for ends in one.ends
+    )
 
 
 def _difference_in_features(train: Split, split: Split) -> str | None:
     sizes = []
     for each in (train, split):
         arrays = [as_array(Parts.of(sample).input) for sample in each.probe.whole_samples()]
-        floats = [np.abs(array).mean() for array in arrays if array is not None and array.dtype.kind == "f" and array.size]
+        floats = [
+            np.abs(array).mean() for array in arrays if array is not None and array.dtype.kind == "f" and array.size
+        ]
         sizes.append(float(np.median(floats)) if len(floats) >= 8 else np.nan)
     if min(sizes) > 0 and max(sizes) > 10 * min(sizes):
         return f"Inputs are about {sizes[0]:.3g} in size in {train.name}, but {sizes[1]:.3g} in {split.name}."

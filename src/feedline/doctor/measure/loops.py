@@ -3,14 +3,14 @@
 import numpy as np
 
 from feedline.doctor.measure.anatomy import Array
-from feedline.kernels.jit import helper, inlined, kernel
+from feedline.kernels.jit import allocating, inlined, kernel
 
 SIDE, COLOUR_SIDE = 16, 4
 DARKEST, LOW, HIGH, BRIGHTEST, MEAN, SHARPNESS = range(6)  # LOW and HIGH are the 1st and 99th percentiles.
 TONES = 6
 
 
-@helper
+@allocating
 def _shrink(pixels: Array, height: float, width: float) -> Array:
     """Exact area averages, so that every size of one picture gives the same cells."""
     rows, columns, channels = pixels.shape
@@ -33,7 +33,7 @@ def _shrink(pixels: Array, height: float, width: float) -> Array:
     return cells
 
 
-@helper
+@allocating
 def _measure_tones(pixels: Array, tones: Array) -> None:
     rows, columns, channels = pixels.shape
     flat = pixels.reshape(rows, columns * channels)
@@ -66,7 +66,8 @@ def _measure_tones(pixels: Array, tones: Array) -> None:
             centre = row[x + 1]
             slope += (row[x + 2] - centre) ** 2 + (below[x + 1] - centre) ** 2
             curvature += (row[x] + row[x + 2] - 2 * centre) ** 2 + (above[x + 1] + below[x + 1] - 2 * centre) ** 2
-    tones[SHARPNESS] = np.sqrt(curvature / max(slope, 1))
+    from_rounding = 2 * size  # all the curvature that a very blurred image has
+    tones[SHARPNESS] = np.sqrt(max(curvature - from_rounding, 0) / max(slope, 1))
 
 
 @kernel("void(Array(uint8, 3, 'C', readonly=True), float64, float64, uint8[::1], int8[::1], float32[::1])")
