@@ -70,20 +70,26 @@ def mnist(folder):
     print(f"{accuracy:.1%} of {len(test):,} after {seconds:.1f} s (97% {'met' if accuracy >= 0.97 else 'MISSED'})")
 
 
-def watch(folder, seconds=15):
-    """The share of a loop's time that is spent in the watcher. With no model to wait for, this is its worst case."""
+def watch(folder, seconds=20):
+    """The share of a loop's time that is spent outside the loader, with a watcher and without. There is no model."""
     steps = [T.RandomResizedCrop(224), T.ToTensor(), T.Normalize([0.5] * 3, [0.25] * 3)]
     loader = feedline.DataLoader(feedline.ImageFolder(folder, T.Compose(steps)), 32, shuffle=True)
-    list(loader)
-    with tempfile.TemporaryDirectory() as run, feedline.Board(run) as board:
-        board.watch(loader)
+
+    def share_outside(seconds):
         start, loading = perf_counter(), 0
         while perf_counter() - start < seconds:
             for _ in loader:
                 pass
             loading += loader.stats().seconds_waited
-        share = 1 - loading / (perf_counter() - start)
-    print(f"{share:.2%} of {seconds} s was spent outside the loader (under 2% {'met' if share < 0.02 else 'MISSED'})")
+        return 1 - loading / (perf_counter() - start)
+
+    share_outside(1)
+    plain = share_outside(seconds / 4)
+    with tempfile.TemporaryDirectory() as run, feedline.Board(run) as board:
+        board.watch(loader)
+        watched = share_outside(seconds)
+    verdict = "met" if watched - plain < 0.02 else "MISSED"
+    print(f"{watched:.2%} watched and {plain:.2%} not: it costs {watched - plain:.2%} (under 2% {verdict})")
 
 
 if __name__ == "__main__":

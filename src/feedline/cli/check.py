@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from feedline.cli.console import err, fail, out
+from feedline.cli.console import err, fail, out, progress_bar
 from feedline.cli.images import Encoding, PathColumn, Root, SheetName
 
 HAS_ERRORS = 1
@@ -35,20 +35,23 @@ def check(
     sheet: SheetName = None,
 ) -> None:
     """Find what is wrong with data or its pipeline. Exits with 1 if there are errors."""
-    from rich.progress import Progress
-
     from feedline.doctor import examine
+    from feedline.training import ranks
+    from feedline.training.batches import bare
 
     if html and not html.parent.is_dir():
         fail(f"{html.parent} is not a folder, so the report could not be saved there")
     reading: dict[str, Any] = {"root": root, "path": path, "label": label, "encoding": encoding, "sheet": sheet}
-    bar = Progress(console=err, transient=True, disable=not err.is_terminal, redirect_stdout=False)
+    bar = progress_bar(ranks.rank() == 0)
     try:
         with contextlib.redirect_stdout(sys.stderr), bar:  # What a dataset prints must not end up in the JSON.
             task = bar.add_task("listing", total=None)
+            *splits, network = (_named(name) for name in (data, val, test, model))
+            if ranks.rank() > 0:  # Under torchrun every rank loads them, since their code may wait for the others.
+                return
             report = examine.check(
-                *(_named(name) for name in (data, val, test)),
-                model=_named(model),
+                *splits,
+                model=bare(network),
                 ignore=ignore or (),
                 samples=samples,
                 progress=lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total),
@@ -70,13 +73,19 @@ def check(
 
 def _named(name: str | None) -> Any:
     """A path as it is; for `module:name`, that object, or what it returns if it is a function or class."""
+    from feedline.training import ranks
+
     if name is None or Path(name).expanduser().exists():
         return name
     if not (match := re.fullmatch(r"(.*[/\\])?([\w.]+?)(?:\.py)?:([\w.]+)", name)):
         fail(f"{name} does not exist, and is not of the form module:name")
     sys.path.insert(0, str(Path(match[1] or ".").resolve()))
     try:
-        found = pkgutil.resolve_name(f"{match[2]}:{match[3]}")
-        return found() if isinstance(found, type) or hasattr(found, "__code__") else found
+        return ranks.joining_if_needed(lambda: _load(f"{match[2]}:{match[3]}"))
     except Exception as error:  # The module is the user's, and may raise anything.
         fail(f"{name} could not be loaded: {type(error).__name__}: {error}")
+
+
+def _load(name: str) -> Any:
+    found = pkgutil.resolve_name(name)
+    return found() if isinstance(found, type) or hasattr(found, "__code__") else found

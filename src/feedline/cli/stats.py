@@ -1,6 +1,6 @@
 """`feedline stats`."""
 
-from feedline.cli.console import err, fail, out
+from feedline.cli.console import err, fail, out, progress_bar
 from feedline.cli.images import Encoding, Images, PathColumn, Root, SheetName, SkipMissing, open_images
 
 
@@ -14,13 +14,12 @@ def stats(
 ) -> None:
     """Print the mean and standard deviation of each channel, as a Normalize to paste."""
     from PIL.Image import DecompressionBombError
-    from rich.progress import Progress
 
     from feedline.doctor.statistics import statistics
 
     dataset = open_images(images, root, skip_missing, path=path, label=False, encoding=encoding, sheet=sheet)
     try:
-        with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
+        with progress_bar() as bar:
             task = bar.add_task("measuring", total=len(dataset))
             measured = statistics(dataset, progress=lambda count: bar.advance(task, count))
     except (OSError, ValueError, SyntaxError, DecompressionBombError) as error:

@@ -19,21 +19,21 @@ def is_joined() -> bool:
 
 
 def rank() -> int:
-    return dist.get_rank() if is_joined() else int(os.environ.get("RANK", 0)) if _is_launched() else 0
+    return dist.get_rank() if is_joined() else int(os.environ.get("RANK", 0)) if is_launched() else 0
 
 
 def world_size() -> int:
     return dist.get_world_size() if is_joined() else 1
 
 
-def _is_launched() -> bool:
+def is_launched() -> bool:
     return all(name in os.environ for name in ("RANK", "MASTER_ADDR")) and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
     """By default this rank's GPU, if there is one."""
     if device is None:
-        has_mps = torch.backends.mps.is_available() and not _is_launched()
+        has_mps = torch.backends.mps.is_available() and not is_launched()
         device = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
     try:
         device = torch.device(device)
@@ -50,10 +50,21 @@ def join(device: str | torch.device | None = None) -> torch.device:
     """Start the process group if there should be one, and return this rank's device."""
     if (device := choose_device(device)).type == "cuda":
         torch.cuda.set_device(device)
-    if _is_launched() and not is_joined():
+    if is_launched() and not is_joined():
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
         atexit.register(lambda: dist.destroy_process_group() if is_joined() else None)
     return device
+
+
+def joining_if_needed(work: Callable[[], T]) -> T:
+    """Run a user's code, which may start the process group itself or expect to find it started."""
+    try:
+        return work()
+    except (ValueError, RuntimeError):
+        if is_joined() or not is_launched():
+            raise
+    join()
+    return work()
 
 
 def add_up(values: Sequence[float]) -> list[float]:
