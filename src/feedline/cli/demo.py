@@ -21,6 +21,7 @@ def demo(
     ] = None,
 ) -> None:
     """Check a set of photos, race the loader against torch's, and train. Nothing is downloaded."""
+    from feedline.bench.race import load_kernels
     from feedline.bench.shapes import generate_shapes, plant_faults
     from feedline.cli.training import REPORT
     from feedline.doctor.examine import check
@@ -36,7 +37,7 @@ def demo(
             planted = plant_faults(folder)
         out.print(f"Generated photos in {folder}, with these planted: {', '.join(planted.values())}.\n")
     try:
-        with err.status("reading every file (a first run also compiles the kernels)"):
+        with err.status("reading every file"):
             report = check(folder)
     except (OSError, ValueError) as error:
         run.rmdir()
@@ -46,6 +47,8 @@ def demo(
 
     out.print()
     out.rule("2. The loader", align="left")
+    with err.status("loading the kernels"):
+        load_kernels()
     bench(folder, images=_IMAGES_RACED)
 
     out.print()
