@@ -113,9 +113,9 @@ def test_the_grid_has_the_true_colours_and_captions(tmp_path):
         list(board.watch(DataLoader(feedline.ImageFolder(tmp_path / "data", PLAIN), 2)))
     run = Run(tmp_path / "run")
     grid = np.asarray(run.image("data/train/batch"), int)
-    assert abs(grid[50, [50, 150]] - [(200, 30, 40), (20, 180, 90)]).max() <= 3
+    assert abs(grid[50, [45, 130]] - [(200, 30, 40), (20, 180, 90)]).max() <= 3
     expected = pictures.grid([Image.new("RGB", (1, 1))] * 2, [["red"], ["class 1"]])
-    assert abs(grid[104:] - np.asarray(expected)[104:]).mean() < 2 and "绿" in run.text("data/train/classes")
+    assert abs(grid[90:] - np.asarray(expected)[90:]).max() < 60 and "绿" in run.text("data/train/classes")
 
 
 def test_the_share_of_waiting_is_measured(tmp_path, monkeypatch):

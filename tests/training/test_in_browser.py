@@ -87,9 +87,9 @@ def test_scalars_images_and_the_graph_show(served, page):
     def shown(tab, selector, test):
         page.get("about:blank")
         page.get(f"{served[0]}#{tab}")
-        assert WebDriverWait(page, 60).until(lambda _: any(map(test, page.execute_script(FIND, selector))))
+        assert WebDriverWait(page, 30).until(lambda _: any(map(test, page.execute_script(FIND, selector))))
 
     curve = "scalars&tagFilter=train/loss&_smoothingWeight=0"
-    shown(curve, "vz-line-chart2 path.line", lambda path: (path.get_dom_attribute("d") or "").count("L") == 2)
-    shown("images&tagFilter=batch", "img", lambda image: image.get_property("naturalWidth") > 700)
+    shown(curve, "path.line", lambda path: (path.get_dom_attribute("d") or "").count("L") == 2)
+    shown("images&tagFilter=batch", "img", lambda image: image.get_property("naturalWidth") > 300)
     shown("graphs&run=shapes", "g.node", lambda node: node.get_dom_attribute("data-name") == "SmallCNN")

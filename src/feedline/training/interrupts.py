@@ -1,5 +1,6 @@
 """Letting Ctrl-C and SIGTERM wait until the run has been saved."""
 
+import os
 import signal
 import threading
 from typing import Any
@@ -13,6 +14,7 @@ class Interrupts:
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled and threading.current_thread() is threading.main_thread()
         self._handlers: dict[signal.Signals, Any] = {}
+        self._owner = os.getpid()
         self.pending: int | None = None
 
     def __enter__(self) -> "Interrupts":
@@ -22,6 +24,8 @@ class Interrupts:
         return self
 
     def _hold(self, number: int, frame: object) -> None:
+        if os.getpid() != self._owner and number == signal.SIGTERM:  # A forked worker has nothing to save.
+            os._exit(128 + number)
         if self.pending and number == signal.SIGINT:
             raise KeyboardInterrupt
         self.pending = number

@@ -23,7 +23,7 @@ from feedline.training.stepping import Schedule, Stepper
 if TYPE_CHECKING:
     from feedline.training.board import Board
 
-_STEPS_BETWEEN_POINTS = 20
+_STEPS_BETWEEN_POINTS = 10
 
 
 def fit(

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from feedline.datasets.separating import transform_of
 
-_TILE, _GAP, _LINE, _COLUMNS = 96, 4, 14, 8
+_TILE, _GAP, _LINE, _COLUMNS = 84, 3, 14, 4  # as wide as a card in TensorBoard, so that captions can be read
 _CELL, _MARGIN = 34, 110
 _INK, _RIGHT, _WRONG = (30, 30, 30), (21, 101, 192), (198, 40, 40)
 
@@ -75,12 +75,11 @@ def _fitted(text: str, width: int) -> str:
 
 def grid(images: Sequence[Image.Image], captions: Sequence[Sequence[str]]) -> Image.Image:
     """Each image with its lines of caption below it."""
-    columns = min(len(images), _COLUMNS)
     width, height = _TILE + _GAP, _TILE + _GAP + _LINE * max(map(len, captions))
-    sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(images) / columns) * height + _GAP), "white")
+    sheet = Image.new("RGB", (_COLUMNS * width + _GAP, math.ceil(len(images) / _COLUMNS) * height + _GAP), "white")
     draw = ImageDraw.Draw(sheet)
     for n, (image, lines) in enumerate(zip(images, captions, strict=True)):
-        left, top = _GAP + n % columns * width, _GAP + n // columns * height
+        left, top = _GAP + n % _COLUMNS * width, _GAP + n // _COLUMNS * height
         scale = _TILE / max(image.size)
         size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
         tile = image.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.BILINEAR)

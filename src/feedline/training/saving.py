@@ -78,7 +78,8 @@ class Saver:
 
     def save_last(self, position: Position, place: dict[str, Any] | None = None) -> None:
         if self.folder is not None:
-            progress = {"batches": position.batches, "steps": position.steps, "sums": list(position.sums)}
+            progress: dict[str, Any] = {"batches": position.batches, "steps": position.steps, "sums": list(position.sums)}
+            progress["length"] = position.length
             self._write(LAST, list(self._parts), position, progress | (place or self.place()))
             self._saved_at = monotonic()
 
@@ -109,15 +110,13 @@ class Saver:
                 f"the run in {self.folder} stopped within an epoch, where only feedline's loader can start"
             )
         was_alike = len(saved["random"]) == ranks.world_size()
-        if position.batches and not was_alike:
-            position.length = None
+        if position.batches and not (was_alike and saved["length"] == position.length):
+            position.length = None  # The rest of this epoch is batched otherwise.
         if saved["loader"] is not None and self._feed.can_resume:
             self._feed.loader.load_state_dict(saved["loader"])
         if was_alike:
-            self._random = saved["random"][ranks.rank()]
-            checkpoints.restore_random_state(saved["random"][ranks.rank()], self._device, self._generator)
-        if not position.batches:
-            self._random = None
+            checkpoints.restore_random_state(own := saved["random"][ranks.rank()], self._device, self._generator)
+            self._random = own if position.batches else None
 
     def after_loader_starts(self) -> None:
         """Finding its place in an epoch again may have made the loader draw."""

@@ -122,7 +122,10 @@ def _scale(case: Case, split: Split, levels: Levels) -> tuple[str, Severity, str
     if (
         0 < gain < 0.06
         and levels.std.max() > 0
-        and (is_photo or (levels.high - levels.low < 0.5 and gain > 0.002 and (len(output.shape) == 3 or levels.low == 0)))
+        and (
+            is_photo
+            or (levels.high - levels.low < 0.5 and gain > 0.002 and (len(output.shape) == 3 or levels.low == 0))
+        )
     ):
         message = f"{span}, and black and white are only {gain:.2g} apart: 255 was divided out twice."
         fix = (

@@ -13,7 +13,7 @@ from feedline.training import markdown, pictures, ranks
 from feedline.training.batches import device_of
 from feedline.training.board import Board
 
-_MISTAKES_SHOWN, _CONFUSIONS_LISTED, _CLASSES_DRAWN = 32, 30, 30
+_MISTAKES_SHOWN, _CONFUSIONS_LISTED, _CLASSES_DRAWN = 20, 30, 30
 
 
 class Verdict(NamedTuple):
