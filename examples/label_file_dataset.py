@@ -41,7 +41,9 @@ def main(label_file):
     train, val = feedline.split(photos, [0.75, 0.25], transforms=[augment, plain])
 
     classes = max(photos.targets) + 1
-    model = nn.Sequential(nn.Conv2d(3, 16, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(144, classes))
+    model = nn.Sequential(
+        nn.Conv2d(3, 16, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(3), nn.Flatten(), nn.Linear(144, classes)
+    )
     loaders = feedline.DataLoader(train, batch_size=8, shuffle=True), feedline.DataLoader(val, batch_size=32)
     history = feedline.fit(model, *loaders, epochs=8, lr=0.005)
     print(f"validation accuracy: {history[-1]['val_accuracy']:.0%}")

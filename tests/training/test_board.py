@@ -99,7 +99,9 @@ def test_watching_logs_the_batches_and_changes_none(photos, tmp_path, kind):
     epochs(watched)
     assert files == {file: file.stat().st_size for file in tmp_path.iterdir()}
     run = Run(tmp_path)
-    assert run.tags == {f"data/train/{tag}" for tag in ("batch", "values", "labels", "samples_per_second", "share_waiting")}
+    assert run.tags == {
+        f"data/train/{tag}" for tag in ("batch", "values", "labels", "samples_per_second", "share_waiting")
+    }
     assert run.steps("data/train/samples_per_second")[-1] == 5
     counts = [count for _, _, count in run.values("data/train/labels")[0] if count]
     assert counts == [count for count in unwatched[0][1].bincount().tolist() if count]
@@ -167,7 +169,9 @@ def test_the_graph_has_shapes_and_leaves_the_model_alone(photos, tmp_path):
     with Board(tmp_path) as board:
         board.add_graph(model, DataLoader(feedline.ImageFolder(photos, PLAIN), 8, shuffle=True))
     nodes = Run(tmp_path).events.Graph().node
-    shapes = {tuple(dim.size for dim in shape.dim) for node in nodes for shape in node.attr["_output_shapes"].list.shape}
+    shapes = {
+        tuple(dim.size for dim in shape.dim) for node in nodes for shape in node.attr["_output_shapes"].list.shape
+    }
     assert {(1, 3, 32, 32), (1, 5, 30, 30)} <= shapes
     assert [part.training for part in model] == [True, False, True] and torch.equal(torch.get_rng_state(), random_state)
 

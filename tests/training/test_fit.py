@@ -179,7 +179,9 @@ def test_the_board_gets_the_figures_once_and_the_graph(tmp_path):
     assert {"steps/loss", "steps/lr", "data/train/share_waiting"} <= run.tags and run.events.Graph().node
 
 
-@pytest.mark.parametrize(("kind", "workers"), [(DataLoader, 0), (torch.utils.data.DataLoader, 0), (torch.utils.data.DataLoader, 1)])
+@pytest.mark.parametrize(
+    ("kind", "workers"), [(DataLoader, 0), (torch.utils.data.DataLoader, 0), (torch.utils.data.DataLoader, 1)]
+)
 def test_a_non_finite_loss_names_the_samples_and_spares_the_weights(kind, workers):
     data, model = points(), network()
     data.tensors[0][37, 1] = torch.nan
@@ -219,7 +221,9 @@ def test_dicts_several_inputs_and_a_last_batch_of_one():
             return super().forward(left, right)
 
     features, targets = points(9).tensors
-    as_dicts = [{"right": row[2:], "left": row[:2], "labels": label} for row, label in zip(features, targets, strict=True)]
+    as_dicts = [
+        {"right": row[2:], "left": row[:2], "labels": label} for row, label in zip(features, targets, strict=True)
+    ]
     first = Two(2, 2, 3)
     second = copy.deepcopy(first)
     fit(first, DataLoader(as_dicts, 4), epochs=1)

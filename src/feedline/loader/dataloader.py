@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, IterDataPipe, MapDataPipe, Sampler
 
 from feedline.loader.caching import CacheSetting, Folder, parse_folder, parse_setting
+from feedline.loader.compiled import unwrap
 from feedline.loader.device import DeviceSetting, Mover, parse_device
 from feedline.loader.epoch import Epoch
 from feedline.loader.explain import Explanation, explain
@@ -18,6 +19,7 @@ from feedline.loader.resume.progress import samplers_of
 from feedline.loader.resume.state import State
 from feedline.loader.runtime import Runtime, needs_processes, request_of
 from feedline.loader.stats import Stats
+from feedline.sampling.shards import own_shuffle
 from feedline.system.mapping import CAN_SHARE
 
 T_co = TypeVar("T_co", covariant=True)
@@ -65,6 +67,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         on_error: Literal["raise", "skip"] = "raise",
         max_errors: int | None = None,
     ) -> None:
+        if shuffle and sampler is None and batch_sampler is None and (own := own_shuffle(unwrap(dataset), generator)):
+            shuffle, sampler = None, own
         super().__init__(
             dataset,
             batch_size,

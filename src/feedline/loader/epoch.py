@@ -7,6 +7,7 @@ from collections import deque
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from feedline.datasets.catalogued import refresh
 from feedline.loader.device import Mover, parse_device
 from feedline.loader.engine import Delivery, Engine
 from feedline.loader.failures import Skipped
@@ -36,7 +37,8 @@ class Epoch:
 
     def _start(self) -> None:
         started, loader, runtime = perf_counter(), self._loader, self._runtime
-        self._work = work = choose_work(request_of(loader))
+        refresh((request := request_of(loader)).dataset)
+        self._work = work = choose_work(request)
         self._is_stream = isinstance(work, StreamWork)
         self._skipped: set[str] = set()
         self._engines: deque[Engine] = deque()  # A second one takes over when the first has run out.

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from time import perf_counter, thread_time
 
-from feedline.loader.crew import Crew, Task
 from feedline.loader.engine import Delivery
 from feedline.loader.work.base import Batch, Piece, Site, Work
 from feedline.sampling.order import Order
+from feedline.system.crew import Crew, Task
 from feedline.system.meter import Meter
 
 _TASK_SECONDS, _TASK_BYTES, _TASK_BATCHES = 0.016, 12 << 20, 64
@@ -59,7 +59,7 @@ class ThreadEngine:
     @property
     def starved(self) -> bool:
         """Whether the threads keep getting nowhere while the caller is busy, as when it holds the GIL."""
-        return self._late >= _LATE_BATCHES
+        return self._late >= _LATE_BATCHES and not self._work.horizon  # Those wait for downloads.
 
     def next(self) -> Delivery | None:
         away, self._waited = perf_counter() - self._left_at, 0.0
@@ -153,6 +153,8 @@ class ThreadEngine:
         return pieces
 
     def _take_batch(self) -> Piece | None:
+        if self._work.horizon and (coming := self._order.preview(self._work.horizon)):
+            self._work.foresee(coming, self._site)
         if not self.takes_more or (turn := self._order.take()) is None:
             return None
         self._batches.append(batch := Batch(turn))
@@ -160,6 +162,7 @@ class ThreadEngine:
 
     def close(self) -> None:
         self._crew.close()
+        self._work.rest()
         self._jobs.clear()
         self._batches.clear()
         self._uncut = None

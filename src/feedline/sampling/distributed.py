@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from feedline.sampling.randomness import Randomness
+from feedline.sampling.shards import own_shuffle
 
 
 def _place_in_job() -> tuple[int, int]:
@@ -85,4 +86,6 @@ class DistributedSampler(torch.utils.data.DistributedSampler[Any]):
         if not self.shuffle:
             return list(range(self._length()))
         generator = torch.Generator().manual_seed(self.seed + self.epoch)
+        if own := own_shuffle(self.dataset, generator):
+            return list(own)
         return torch.randperm(self._length(), generator=generator, device="cpu").tolist()

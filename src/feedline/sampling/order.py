@@ -1,5 +1,6 @@
 """Reading a sampler: when torch would, and further ahead wherever nobody can tell the difference."""
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
@@ -77,6 +78,7 @@ class Order:
         self._waiting: deque[Turn] = deque()
         self._previous: Any = ()
         self._free: float = 0
+        self._previewed = -1  # the number of a turn
         self.seed = self.due = self.read = 0
         self.on_read: Callable[[Turn], Turn] | None = None
 
@@ -98,6 +100,17 @@ class Order:
         if not self._waiting and self.read < self._free and self._iterator is not None:
             self._read_one()
         return self._waiting.popleft() if self._waiting else None
+
+    def preview(self, count: int) -> list[Any]:
+        """The batches within about `count` samples that may be known yet, and were in no earlier preview."""
+        waiting = self._waiting
+        while self.read < self._free and self._iterator is not None:
+            if waiting and len(waiting) * len(waiting[0].indices) >= count:
+                break
+            self._read_one()
+        new = list(itertools.takewhile(lambda turn: turn.number > self._previewed, reversed(waiting)))
+        self._previewed = new[0].number if new else self._previewed
+        return [turn.indices for turn in reversed(new)]
 
     def put_back(self, turns: Iterable[Turn]) -> None:
         self._waiting.extendleft(reversed(list(turns)))

@@ -24,7 +24,9 @@ _files_made = itertools.count()
 class EventLog(FileWriter):
     """Counts omitted steps, and replaces what a resumed run does again."""
 
-    def __init__(self, folder: str, writes: bool, purge_step: int | None, queue: int, seconds: int, suffix: str) -> None:
+    def __init__(
+        self, folder: str, writes: bool, purge_step: int | None, queue: int, seconds: int, suffix: str
+    ) -> None:
         self._folder = folder
         self._earlier: dict[str, int] = {}
         self.event_writer: Any
@@ -84,7 +86,9 @@ class _EventFile:
 def _file_name() -> str:
     """Readers take files in the order of their names, which must hold within one second too."""
     seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-    return f"events.out.tfevents.{seconds:010}.{socket.gethostname()}.t{nanoseconds:09}.{os.getpid()}.{next(_files_made)}"
+    return (
+        f"events.out.tfevents.{seconds:010}.{socket.gethostname()}.t{nanoseconds:09}.{os.getpid()}.{next(_files_made)}"
+    )
 
 
 def _checksum(data: bytes) -> bytes:

@@ -182,7 +182,9 @@ class _Loop:
             self._step()
 
     def _batches(self) -> Iterator[Batch]:
-        batches: Iterator[Batch] = (unpack(data, self.scorer.device) for data in self.feed.start(len(self.position.history)))
+        batches: Iterator[Batch] = (
+            unpack(data, self.scorer.device) for data in self.feed.start(len(self.position.history))
+        )
         self.saver.after_loader_starts()
         if self.feed.is_batched_here and self.feed.loader.batch_size > 1 and _has_batch_norm(self.stepper.model):
             batches = (batch for batch in batches if batch.size > 1)  # It cannot train on a last batch of one.

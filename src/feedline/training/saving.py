@@ -78,7 +78,11 @@ class Saver:
 
     def save_last(self, position: Position, place: dict[str, Any] | None = None) -> None:
         if self.folder is not None:
-            progress: dict[str, Any] = {"batches": position.batches, "steps": position.steps, "sums": list(position.sums)}
+            progress: dict[str, Any] = {
+                "batches": position.batches,
+                "steps": position.steps,
+                "sums": list(position.sums),
+            }
             progress["length"] = position.length
             self._write(LAST, list(self._parts), position, progress | (place or self.place()))
             self._saved_at = monotonic()
