@@ -40,7 +40,7 @@ def race(folder):
         seconds[name] = statistics.median(time for time, _ in runs)
         print(f"{name}: {seconds[name]:.2f} s, test accuracy {runs[0][1]:.1%}")
     ratio = min(time for name, time in seconds.items() if name != "feedline") / seconds["feedline"]
-    print(f"{ratio:.1f}x torch's better setting (5x {'met' if ratio >= 5 else 'MISSED'})")
+    print(f"{ratio:.2f}x torch's better setting (5x {'met' if ratio >= 5 else 'MISSED'})")
 
 
 class Digits(feedline.Dataset):

@@ -64,7 +64,7 @@ class EventLog(FileWriter):
 
 
 class _EventFile:
-    """Writes at once. TensorBoard's writer has a queue that a crash loses, and a thread whose checksums hold the GIL."""
+    """Writes at once. TensorBoard's writer has a queue that a crash loses, and works out checksums in Python."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("ab")
