@@ -28,7 +28,7 @@ def open_splits(given: Mapping[str, Any], reading: Mapping[str, Any]) -> tuple[l
     if reading and not any(is_file(data) and not os.path.isdir(data) for data in given.values()):
         raise TypeError(f"{', '.join(reading)}: only for reading a label file, table or text file, and none was given")
     if list(given) == ["train"] and is_file(given["train"]):
-        given = _split_folders(os.path.expanduser(given["train"])) or given
+        given = split_folders(os.path.expanduser(given["train"])) or given
     splits, findings = [], []
     for name, data in given.items():
         if is_file(data):
@@ -45,7 +45,7 @@ def open_splits(given: Mapping[str, Any], reading: Mapping[str, Any]) -> tuple[l
     return splits, findings
 
 
-def _split_folders(root: str) -> dict[str, str]:
+def split_folders(root: str) -> dict[str, str]:
     """`train` alone may be a class, beside `bus`. With `val` or `test` beside it, it is a split."""
     folders = Lister(root).entries()[0] if os.path.isdir(root) else []
     found = {SPLIT_NAMES[name.lower()]: os.path.join(root, name) for name in folders if name.lower() in SPLIT_NAMES}
