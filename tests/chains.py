@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import torch
-from hypothesis import assume
 from hypothesis import strategies as st
 from PIL import Image
 from torchvision import transforms as v1
@@ -151,12 +150,8 @@ def both_results(steps, image, seed):
     torch.manual_seed(seed)
     random.seed(seed)
     with warnings.catch_warnings(action="ignore"):
-        try:
-            for step in steps[: segment.length]:
-                image = step(image)
-        except RuntimeError as error:
-            assume("INTERNAL ASSERT" not in str(error))  # torch's own, on some one-pixel results
-            raise
+        for step in steps[: segment.length]:
+            image = step(image)
     assert torch.rand(1) == after_ours, "the two drew different amounts of randomness"
     return segment, ours, image
 

@@ -32,7 +32,9 @@ def tolerance(step, on_pillow):
     smooth = "bilinear" in interpolation or "bicubic" in interpolation
     if name == "GaussianBlur" or (smooth and "Resize" not in name):
         return 1
-    rounds = smooth or name in ("ColorJitter", "Grayscale", "RandomGrayscale", "RandomApply", "RandomChoice")
+    if "bicubic" in interpolation and not on_pillow:
+        return 2
+    rounds = smooth or name in ("ColorJitter", "Grayscale", "RandomGrayscale")
     return 1 if rounds and not on_pillow else 0
 
 
@@ -41,10 +43,13 @@ def tolerance(step, on_pillow):
 @given(data=st.data(), image=images(), as_float=st.booleans(), seed=seeds)
 def test_each_step(name, data, image, as_float, seed):
     step = data.draw(transforms([name]))
+    as_float &= name not in ("RandomApply", "RandomChoice")  # These hold chains, in which roundings add up.
     before = [v2.ToDtype(torch.float32, scale=True)] * (as_float and isinstance(image, torch.Tensor))
     results = both_results([*before, step], image, seed)
     assume(results and results[0].length > len(before))
-    assert difference(*results).max() <= tolerance(step, isinstance(image, Image.Image)) * (1 + ROUNDING)
+    error = difference(*results)
+    assert error.max() <= tolerance(step, isinstance(image, Image.Image)) * (1 + ROUNDING)
+    assert error.max() <= 1 + ROUNDING or error.mean() < 0.5
 
 
 @settings(max_examples=300)

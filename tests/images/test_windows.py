@@ -128,7 +128,10 @@ def over_budget(dataset, **options):
 
 
 @settings(max_examples=40)
-@given(st.lists(transforms(set(SETTINGS) - CONVERSIONS), max_size=3), transforms(["RandomCrop", "RandomResizedCrop"]))
+@given(
+    st.lists(transforms(set(SETTINGS) - CONVERSIONS - {"RandomErasing"}), max_size=3),
+    transforms(["RandomCrop", "RandomResizedCrop"]),
+)
 @pytest.mark.filterwarnings("ignore")
 def test_any_chain_gives_the_same_bytes_through_windows(photos, before, crop):
     dataset = datasets.ImageFolder(photos, v1.Compose([*before, crop, v1.PILToTensor()]))

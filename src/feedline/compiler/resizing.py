@@ -43,6 +43,8 @@ class Interpolation:
         raise NotCompilable(f"it uses {name} interpolation on {form.kind.value} of {form.dtype}")
 
     def emit(self, program: Program, height: Numbers, width: Numbers) -> None:
+        if self.op == layout.RESAMPLE and not self.like_pillow:
+            program.require((height > 1) & (width > 1))  # For one row or column, torch has results of its own.
         rows_first = self.like_pillow and _pillow_blends_rows_first(program.height, program.width, height, width)
         program.add(self.op, height, width, self.method, self.antialias, rows_first, size=(height, width))
 
