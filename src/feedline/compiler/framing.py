@@ -128,7 +128,8 @@ def lower_random_crop(transform: Any, form: Form) -> tuple[Step, Form]:
     margins = _margins(transform.padding or 0)
     if is_v2(transform):  # It has rearranged them as left, right, top, bottom.
         margins = margins[0], margins[2], margins[1], margins[3]
-    border = Border.of(transform, form) if any(margins) or transform.pad_if_needed else Border(layout.CONSTANT)
+    pads = transform.padding is not None or transform.pad_if_needed
+    border = Border.of(transform, form) if pads else Border(layout.CONSTANT)
     size = height_and_width(transform.size)
     return RandomCrop(size, margins, bool(transform.pad_if_needed), border, is_v2(transform)), form
 

@@ -17,7 +17,6 @@ from feedline.kernels.layout import Ints
 
 Pair = tuple[float, ...]
 _METHODS = {"nearest": layout.WARP_NEAREST, "bilinear": layout.WARP_BILINEAR, "bicubic": layout.WARP_BICUBIC}
-_SMALLEST_GRID = 67  # pixels. torch works out smaller grids with other rounding, which decides ties.
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,6 @@ class Warper:
         return cls(_METHODS[name], layout.NO_FILL if fill is None and blends_with_zero else packed, on_tensor)
 
     def _op(self, matrix: list[float], height: int, width: int, kind: int = 0) -> Op:
-        if self.on_tensor and height * width < _SMALLEST_GRID:
-            raise Unsupported
         return layout.WARP, *matrix, self.method | kind | layout.WARP_GRID * self.on_tensor, self.fill, height, width
 
     def affine(

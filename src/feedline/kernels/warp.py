@@ -63,11 +63,10 @@ def _locate_like_torch(op: Floats, y: int, xs: Floats, ys: Floats) -> None:
     down = f32(y + 0.5) - (half_height if centred else f32(0))
     for x in range(len(xs)):
         across = f32(x + 0.5) - (half_width if centred else f32(0))
-        u = fused_multiply_add(down, f32(op[2]) / half_width, across * (f32(op[1]) / half_width))
-        v = fused_multiply_add(down, f32(op[5]) / half_height, across * (f32(op[4]) / half_height))
-        u, v = u + f32(op[3]) / half_width, v + f32(op[6]) / half_height
+        u = across * (f32(op[1]) / half_width) + down * (f32(op[2]) / half_width) + f32(op[3]) / half_width
+        v = across * (f32(op[4]) / half_height) + down * (f32(op[5]) / half_height) + f32(op[6]) / half_height
         if not centred:
-            depth = fused_multiply_add(down, f32(op[8]), across * f32(op[7])) + f32(1)
+            depth = across * f32(op[7]) + down * f32(op[8]) + f32(1)
             u, v = u / depth - f32(1), v / depth - f32(1)
         xs[x] = fused_multiply_add(u + f32(1), half_width, f32(-0.5))
         ys[x] = fused_multiply_add(v + f32(1), half_height, f32(-0.5))
