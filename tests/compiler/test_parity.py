@@ -58,10 +58,11 @@ def test_each_step(name, data, image, as_float, seed):
     results = both_results([*before, step], image, seed)
     assume(results and results[0].length > len(before))
     error, interpolation = difference(*results), str(getattr(step, "interpolation", "")).lower()
-    if "Augment" in name and "nearest" not in interpolation:  # A later operation may magnify a warp's one level.
+    on_pillow, nearest = isinstance(image, Image.Image), "nearest" in interpolation
+    if "Augment" in name and not (on_pillow and nearest):  # A policy is a chain, and may magnify one level.
         assert np.median(error) <= 1
-    elif "Resize" in name or "nearest" not in interpolation or isinstance(image, Image.Image) or not matmul_fuses():
-        assert error.max() <= tolerance(step, isinstance(image, Image.Image)) * (1 + ROUNDING)
+    elif on_pillow or "Resize" in name or not nearest or not matmul_fuses():
+        assert error.max() <= tolerance(step, on_pillow) * (1 + ROUNDING)
         assert error.max() <= 1 + ROUNDING or error.mean() < 0.5
 
 
