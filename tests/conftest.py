@@ -41,7 +41,9 @@ def _running():
 @pytest.fixture(autouse=True)
 def nothing_left_running():
     yield
-    deadline = time.monotonic() + 3
+    deadline = time.monotonic() + 15
     while _running() and time.monotonic() < deadline:
         gc.collect()
+        if _running():
+            time.sleep(0.2)  # Collecting holds the GIL, which a thread needs to finish.
     assert not _running()

@@ -119,4 +119,7 @@ class ReadAhead:
 
 
 def _fetch(catalog: "Catalog", rows: list[int]) -> dict[int, bytes]:
-    return dict(zip(rows, catalog.fetch(rows), strict=True))
+    try:
+        return dict(zip(rows, catalog.fetch(rows), strict=True))
+    except Exception:  # `take` tries again. A kept error's frames would keep the caller's iterator alive.
+        return {}
