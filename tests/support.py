@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import feedline
 from feedline.bench.photos import generate_photo
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -22,6 +23,19 @@ def write_photos(root, count=24, classes=3):
         (folder := root / f"class{n % classes}").mkdir(parents=True, exist_ok=True)
         generate_photo(rng, *map(int, rng.integers(48, 120, 2))).save(folder / f"{n:03}.jpg", quality=90)
     return root
+
+
+class Opening(torch.utils.data.Dataset):
+    """A hand-written dataset that reads through `open_image`."""
+
+    def __init__(self, root, transform):
+        self.paths, self.transform = sorted(root.glob("*/*")), transform
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.transform(feedline.open_image(self.paths[index]))
 
 
 def assert_same(ours, theirs):

@@ -5,8 +5,7 @@ import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from support import epochs, run_script, write_photos
-from torch.utils import data
+from support import Opening, epochs, run_script, write_photos
 from torchvision import datasets
 from torchvision import transforms as v1
 
@@ -90,17 +89,6 @@ def test_a_full_cache_makes_room_for_another_list(tmp_path):
     after_epochs(loader)
     loader.dataset.samples = samples[40:]
     assert after_epochs(loader, 3).cache_hits == 40
-
-
-class Opening(data.Dataset):
-    def __init__(self, root, transform):
-        self.paths, self.transform = sorted(root.glob("*/*")), transform
-
-    def __len__(self):
-        return len(self.paths)
-
-    def __getitem__(self, index):
-        return self.transform(feedline.open_image(self.paths[index]))
 
 
 @pytest.mark.parametrize("workers", [0, 2])

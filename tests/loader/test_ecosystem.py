@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from support import assert_same, epochs
+from support import Opening, assert_same, epochs
 from torch.utils import data
 from torchvision import datasets
 from torchvision import transforms as v1
@@ -28,19 +28,13 @@ def forbid_decoding(monkeypatch):
     return forbid
 
 
-class Opening(data.Dataset):
-    def __init__(self, root, transform):
-        self.paths, self.transform = sorted(root.glob("*/*")), transform
-
-    def __len__(self):
-        return len(self.paths)
-
+class Labelled(Opening):
     def __getitem__(self, index):
-        return self.transform(feedline.open_image(self.paths[index])), index % 3
+        return super().__getitem__(index), index % 3
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("kind", [datasets.ImageFolder, Opening])
+@pytest.mark.parametrize("kind", [datasets.ImageFolder, Labelled])
 def test_a_compiled_dataset_is_cached_under_torchs_loader(kind, workers, photos, forbid_decoding):
     dataset = kind(photos, FIXED)
     compiled = feedline.compile(dataset)
@@ -87,7 +81,7 @@ def test_albumentations_is_reseeded_and_gets_the_cached_decode(photos, monkeypat
 
     first, second = (albumentations.Compose([albumentations.RandomCrop(8, 8)], seed=3) for _ in range(2))
     unseeded = albumentations.Compose([albumentations.RandomCrop(8, 8)])
-    dataset = Opening(
+    dataset = Labelled(
         photos, lambda image: [crop(image=np.array(image))["image"] for crop in (first, second, unseeded)]
     )
     loaders = [feedline.DataLoader(dataset, 2, sampler=[0] * 6, num_workers=n) for n in (1, 2)]
@@ -124,7 +118,7 @@ def test_lightning_keeps_the_loader_and_its_cache(workers, photos, tmp_path, for
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters())
 
-    train = feedline.DataLoader(Opening(photos, FIXED), 8, True, num_workers=workers)
+    train = feedline.DataLoader(Labelled(photos, FIXED), 8, True, num_workers=workers)
     val = feedline.DataLoader(datasets.ImageFolder(photos, FIXED), 8, threads=1, cache="1MB")
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     trainer = lightning.Trainer(max_epochs=3, accelerator="cpu", default_root_dir=tmp_path, **quiet)

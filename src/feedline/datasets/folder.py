@@ -15,7 +15,7 @@ from feedline.datasets.remote.urls import is_url, plain_place
 from feedline.images.decode import Decoding, FilePath, decode_with_pillow
 from feedline.kernels.layout import Ints
 from feedline.system.context import current_fetch
-from feedline.system.errors import blame
+from feedline.system.errors import naming
 from feedline.system.wording import some
 
 DECODING = Decoding(upright=True, scales_depth=True)
@@ -28,11 +28,8 @@ def load_upright(path: FilePath) -> Image.Image:
         from feedline.images.lazy import load_like_torchvision
 
         return load_like_torchvision(path, DECODING)
-    try:
+    with naming(os.fsdecode(path)):
         return decode_with_pillow(path, DECODING)
-    except Exception as error:
-        blame(error, f"while reading {os.fsdecode(path)}", unless=os.fsdecode(path))
-        raise
 
 
 class ImageFiles(VisionDataset):

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import shutil
 import sys
 import threading
 import time
@@ -24,6 +23,7 @@ from feedline.images.packs import DamagedPack, Pack, PackWriter
 from feedline.kernels import layout
 from feedline.kernels.layout import Bytes, Ints
 from feedline.system.mapping import private_bytes
+from feedline.system.resources import disk_has_room
 
 _FORMAT = 1, feedline.__version__  # A release may change the kernels' pixels.
 _DISK_LEFT_FREE = 1 << 30  # or a twentieth of a smaller disk
@@ -175,7 +175,6 @@ class DiskCache(Cache):
         if self._writer is None or self._writer.owner != os.getpid() or not self._writer.has_room(count):
             self._writer = PackWriter(self._folder)
             self._packs[self._writer.pack.keys.name] = self._writer.pack
-        disk = shutil.disk_usage(self._folder)
-        if disk.free - count < min(_DISK_LEFT_FREE, disk.total // 20):
+        if not disk_has_room(self._folder, count, _DISK_LEFT_FREE):
             raise OSError("the disk is nearly full")
         return self._writer

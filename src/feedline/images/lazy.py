@@ -1,8 +1,6 @@
 """Pillow images that wait to see who wants their pixels."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,7 +22,7 @@ from feedline.images.picture import (
 from feedline.kernels import layout
 from feedline.kernels.render import render
 from feedline.system.context import current_fetch
-from feedline.system.errors import blame
+from feedline.system.errors import naming
 from feedline.system.meter import Meter
 
 
@@ -68,7 +66,7 @@ class InFile:
     def _decode(self) -> Decoded:
         if self._decoded is None:
             self._files.meter.lap("python")
-            with _naming(self._path):
+            with naming(self._path):
                 self._decoded = self._files.decode(0)
         return self._decoded
 
@@ -156,15 +154,6 @@ class LazyImage(Image.Image):
         """No file is open."""
 
 
-@contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        blame(error, f"while reading {path}", unless=path)
-        raise
-
-
 def open_image(path: FilePath, mode: str | None = "RGB", upright: bool = True) -> Image.Image:
     """Open an image as `PIL.Image.open(path).convert(mode)` would, turned upright by its EXIF orientation.
 
@@ -174,7 +163,7 @@ def open_image(path: FilePath, mode: str | None = "RGB", upright: bool = True) -
     decoding = Decoding(mode, upright, scales_depth=True)
     if mode in CHANNELS_OF_MODE:
         return LazyImage(mode, InFile(path, decoding))
-    with _naming(os.fsdecode(path)):
+    with naming(os.fsdecode(path)):
         return decode_with_pillow(path, decoding)
 
 

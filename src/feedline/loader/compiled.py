@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 from torch.utils.data import Dataset, IterableDataset
 
 from feedline.datasets.catalogued import catalogued
@@ -18,6 +17,7 @@ from feedline.loader.plan import choose_work
 from feedline.loader.work.base import Batch, Request, Site, Work
 from feedline.loader.work.python import StandInWork
 from feedline.sampling.order import Turn
+from feedline.sampling.randomness import draw_seed
 from feedline.system.mapping import keep_freed_memory
 
 
@@ -125,7 +125,7 @@ class CompiledDataset(_Compiled, Dataset[Any]):
             for leaf in catalogued(self._original):
                 leaf.count_reads(len(indices))
         # Only sources with random steps draw: without them, the dataset itself leaves the generator alone.
-        seed = int(torch.empty((), dtype=torch.int64, device="cpu").random_()) if work.needs_seed else 0
+        seed = draw_seed(device="cpu") if work.needs_seed else 0
         return work.make(Batch(Turn(seed, 0, 0, indices)), self._site())
 
 

@@ -8,12 +8,12 @@ import torch
 from torch.utils.data import Sampler
 
 from feedline.datasets.labels import codes_of, labels_of, strata_of
+from feedline.sampling.randomness import draw_seed
 
 
 def epoch_generator(generator: torch.Generator | None) -> np.random.Generator:
     """NumPy's generator, seeded from torch's, so that `torch.manual_seed` decides the order."""
-    device = "cpu" if generator is None else generator.device
-    return np.random.default_rng(int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator)))
+    return np.random.default_rng(draw_seed(generator, "cpu"))
 
 
 class BalancedSampler(Sampler[int]):

@@ -11,6 +11,7 @@ from torch.utils import data
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from feedline.sampling.distributed import DistributedSampler
+from feedline.sampling.randomness import draw_seed
 
 _FINISHED_LISTS = type(iter([0])), type(iter((0,))), type(iter(range(0)))
 _ROOM = 1 << 32  # positions for each batch
@@ -55,7 +56,7 @@ class _ShuffledArrays:
         self._length, self._end = length, length - length % self._size if batches.drop_last else length
 
     def __iter__(self) -> Iterator[Any]:
-        generator = torch.Generator().manual_seed(int(torch.empty((), dtype=torch.int64).random_()))
+        generator = torch.Generator().manual_seed(draw_seed())
         order = torch.randperm(self._length, generator=generator).numpy()
         yield from (order[start : start + self._size] for start in range(0, self._end, self._size))
 

@@ -19,6 +19,12 @@ _ARRAY, _TENSOR, _LONG, _TUPLE = range(4)
 _SEEDS = 2**32
 
 
+def draw_seed(generator: torch.Generator | None = None, device: str | None = None) -> int:
+    """As torch's loader and samplers do. Without a generator, it comes from the global one of `device`."""
+    place = device if generator is None else generator.device
+    return int(torch.empty((), dtype=torch.int64, device=place).random_(generator=generator))
+
+
 def is_generator(value: Any) -> bool:
     kinds = np.random.Generator, np.random.RandomState, random.Random, torch.Generator
     return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)

@@ -1,5 +1,8 @@
 """Saying where an error happened without changing what it is."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 def blame(error: BaseException, place: str, unless: str | None = None) -> None:
     """Add `place` to the error's message, unless that already has `unless`. Where that is unsafe, add a note."""
@@ -20,6 +23,16 @@ def blame(error: BaseException, place: str, unless: str | None = None) -> None:
         error.args = (_Key(error.args[0], place),)
     if place not in str(error):
         error.add_note(place)
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Errors inside say which file was being read."""
+    try:
+        yield
+    except Exception as error:
+        blame(error, f"while reading {path}", unless=path)
+        raise
 
 
 _PLAIN = (OSError.__str__, AttributeError.__str__, NameError.__str__)

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -52,6 +53,12 @@ def available_memory() -> int:
         if (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             room.append(addresses - process.memory_info().vms)
     return max(min(room), 0)
+
+
+def disk_has_room(folder: str | Path, count: int, left_free: int) -> bool:
+    """Whether writing `count` bytes leaves `left_free`, or a twentieth of a smaller disk."""
+    disk = shutil.disk_usage(folder)
+    return disk.free - count >= min(left_free, disk.total // 20)
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

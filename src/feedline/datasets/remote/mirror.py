@@ -6,11 +6,12 @@ so a hole, a torn write, damage and an older version all read as missing, and pr
 
 import logging
 import os
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 import xxhash
+
+from feedline.system.resources import disk_has_room
 
 PAGE = 32 << 10
 _SUM = 8
@@ -66,8 +67,7 @@ class Mirror:
         )
         try:
             (path := self._path(blob.url)).parent.mkdir(parents=True, exist_ok=True)
-            disk = shutil.disk_usage(self._folder)
-            if needs_room and disk.free - len(stored) < min(_DISK_LEFT_FREE, disk.total // 20):
+            if needs_room and not disk_has_room(self._folder, len(stored), _DISK_LEFT_FREE):
                 raise OSError("the disk is nearly full")
             with open(path, "r+b", opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666)) as file:
                 file.seek(start // PAGE * (PAGE + _SUM))

@@ -10,7 +10,7 @@ import torch
 from feedline.loader.engine import Delivery
 from feedline.loader.resume.state import State
 from feedline.sampling.order import Order
-from feedline.sampling.randomness import GLOBALS, States
+from feedline.sampling.randomness import GLOBALS, States, draw_seed
 
 
 class History:
@@ -59,9 +59,7 @@ class Progress:
     def begin(self) -> None:
         """Open the sampler and draw the seed, in the order in which torch's own iterator does."""
         self._open()
-        device = None if self._generator is None else self._generator.device
-        seed = int(torch.empty((), dtype=torch.int64, device=device).random_(generator=self._generator))
-        self.order.seed = self.worker_seed = seed
+        self.order.seed = self.worker_seed = draw_seed(self._generator)
         if self._lead:
             self._open()  # torch does this twice when it has workers.
 
