@@ -14,6 +14,8 @@ settings.register_profile(
     "quick", deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+# From Python 3.14, workers come from a server. It imports what a training script would, which pytest is not.
+multiprocessing.set_forkserver_preload(["torchvision", "feedline.loader.dataloader"])
 
 
 @pytest.fixture(scope="session")

@@ -9,12 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import feedline
 from feedline.bench.photos import generate_photo
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 def write_photos(root, count=24, classes=3):

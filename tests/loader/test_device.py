@@ -6,14 +6,13 @@ import os
 
 import pytest
 import torch
-from support import MEAN, STD, assert_same, epochs
+from support import MEAN, STD, assert_same, epochs, needs_cuda
 from torchvision import datasets
 from torchvision.transforms import v2
 
 import feedline
 from feedline.loader import device, epoch, runtime
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 Pair = collections.namedtuple("Pair", "a b")
 
 

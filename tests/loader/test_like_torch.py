@@ -122,6 +122,8 @@ def session(kind, dataset, order, options, seeded, stop_after):
         options |= ORDERS[order](len(dataset), generator)
     if "batch_sampler" in options:
         options |= {"batch_size": 1, "drop_last": False}
+    if kind is data.DataLoader and options.get("num_workers"):
+        options["multiprocessing_context"] = "fork"  # torch cannot send lambdas to workers in any other way.
     loader, seen = kind(dataset, **options), []
     torch.manual_seed(0)
     for epoch in range(3):
@@ -249,7 +251,8 @@ def test_the_names_of_torch_utils_data_come_along(tmp_path):
         import sys, feedline
         assert not {"torch", "numba", "numpy"} & sys.modules.keys()
         import torch
-        list(feedline.DataLoader(feedline.TensorDataset(torch.zeros(3)))), list(feedline.DataLoader([1], num_workers=1))
+        list(feedline.DataLoader(feedline.TensorDataset(torch.zeros(3))))
+        list(feedline.DataLoader([1], num_workers=1, multiprocessing_context="fork"))
         assert not {"torchvision", "numba"} & sys.modules.keys()
         from feedline import *
         assert random_split is torch.utils.data.random_split and issubclass(DataLoader, torch.utils.data.DataLoader)

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import assert_same, epochs
+from support import assert_same, epochs, needs_cuda
 from torchvision import datasets
 from torchvision import transforms as v1
 
@@ -32,7 +32,7 @@ def test_every_batch_passes_through_the_pinner(photos, workers, last, monkeypatc
 
 
 @PLANS
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@needs_cuda
 def test_pending_copies_are_never_overwritten(photos, workers, last):
     expected = epochs(make_loader(photos, workers, last), 4)
     loader, copies = make_loader(photos, workers, last, pin_memory=True), []

@@ -55,7 +55,7 @@ def test_workers_that_relieve_starved_threads_continue_the_same_epoch(photos, mo
     expected = epochs(feedline.DataLoader(dataset, 2, True))
     monkeypatch.setattr(ThreadEngine, "starved", True)
     torch.manual_seed(0)
-    batches = iter(feedline.DataLoader(dataset, 2, True, num_workers=2))
+    batches = iter(feedline.DataLoader(dataset, 2, True, num_workers=2, multiprocessing_context="fork"))
     first = next(batches)
     assert len(torch.multiprocessing.active_children()) == 2
     assert_same([first, *batches], expected)
@@ -86,7 +86,8 @@ def test_a_dataset_with_its_own_generator_repeats_as_in_torch():
             time.sleep(0.05 * (index == 0))
             return self.rng.random()
 
-    assert_same(*(epochs(kind(Own(), num_workers=2)) for kind in (feedline.DataLoader, data.DataLoader)))
+    theirs = data.DataLoader(Own(), num_workers=2, multiprocessing_context="fork")
+    assert_same(epochs(feedline.DataLoader(Own(), num_workers=2)), epochs(theirs))
 
 
 @pytest.mark.parametrize("options", [{}, {"collate_fn": lambda batch: data.default_collate(batch), "num_workers": 2}])
@@ -121,10 +122,11 @@ def test_changing_a_batch_changes_nothing_else(photos):
 
 
 def test_a_batch_that_a_forked_child_holds_never_changes(photos):
-    loader = feedline.DataLoader(augmented(photos, lambda x: x, size=160), 4, num_workers=1, persistent_workers=True)
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}
+    loader = feedline.DataLoader(augmented(photos, lambda x: x, size=160), 4, **options)
     held = [next(iter(loader))[0]]
     expected = held[0].clone()
-    other = feedline.DataLoader(range(1), collate_fn=lambda _: held[0].clone(), num_workers=1, persistent_workers=True)
+    other = feedline.DataLoader(range(1), collate_fn=lambda _: held[0].clone(), **options)
     list(other)
     held.clear()
     epochs(loader, 2, seed=1)
@@ -203,7 +205,8 @@ def test_nothing_is_written_or_sent(own_photos, tmp_path):
         return {path: hashlib.sha1(path.read_bytes()).digest() for path in own_photos.rglob("*.*")}
 
     source = """
-        import os, sys, torchvision, feedline
+        import multiprocessing, os, sys, torchvision, feedline
+        multiprocessing.set_start_method("fork")  # A fork server has a socket of its own.
         from torchvision import transforms as T
         feedline.compile(T.Compose([]))  # The compiled-kernel cache is the one exception.
 

@@ -146,8 +146,9 @@ def test_huge_index_lists_and_deep_prefetch_do_not_deadlock():
 
 
 def test_two_thousand_batches_kept_under_a_low_descriptor_limit():
+    list(feedline.DataLoader([0], num_workers=1))  # A fork server that started under the limit would keep it.
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(psutil.Process().num_fds() + 60, 256), limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * psutil.Process().num_fds() + 60, limits[1]))
     try:
         dataset = Calling(lambda index: torch.full((66_000 if index % 4 else 9,), index, dtype=torch.int32), 500)
         kept = epochs(feedline.DataLoader(dataset, num_workers=2), 4)
@@ -180,7 +181,7 @@ def test_forking_beside_a_threaded_loader(photos):
     validation = datasets.ImageFolder(photos, v1.Compose([v1.CenterCrop(9), lambda x: x, v1.ToTensor()]))
     expected = epochs(data.DataLoader(validation, 12))
     for kind, _ in zip([feedline.DataLoader, data.DataLoader] * 3, training, strict=True):
-        assert_same(epochs(kind(validation, 12, num_workers=1, timeout=30)), expected)
+        assert_same(epochs(kind(validation, 12, num_workers=1, timeout=30, multiprocessing_context="fork")), expected)
 
 
 def test_an_iterator_outlives_the_thread_that_made_it():
@@ -246,22 +247,24 @@ ENDINGS = """
                 ctypes.PyDLL(None).sleep(600)  # C code that holds the GIL
             return torch.zeros(10**6)
 
-    batches = iter(feedline.DataLoader(Stuck(), num_workers=2, persistent_workers=True))
-    next(batches), next(batches)
-    print("ready", flush=True)
-    if sys.stdin.readline() == "raise\\n":
-        raise ValueError
-    next(batches)
+    if __name__ == "__main__":
+        options = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": sys.argv[1]}
+        batches = iter(feedline.DataLoader(Stuck(), **options))
+        next(batches), next(batches)
+        print(*(worker.pid for worker in torch.multiprocessing.active_children()), flush=True)
+        if sys.stdin.readline() == "raise\\n":
+            raise ValueError
+        next(batches)
 """
 
 
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
 @pytest.mark.parametrize("ending", ["ctrl-c", "kill -9", "raise"])
-def test_nothing_is_left_however_the_program_ends(ending, tmp_path):
+def test_nothing_is_left_however_the_program_ends(ending, method, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     options = {"stdin": subprocess.PIPE, "start_new_session": True, "env": {"TMPDIR": str(scratch)}}
-    with start_script(tmp_path, ENDINGS, **options) as process:
-        assert process.stdout.readline() == "ready\n"
-        workers = psutil.Process(process.pid).children(recursive=True)
+    with start_script(tmp_path, ENDINGS, method, **options) as process:
+        workers = [psutil.Process(int(pid)) for pid in process.stdout.readline().split()]
         print(ending, file=process.stdin, flush=True)
         if ending != "raise":
             time.sleep(0.1)
@@ -269,7 +272,8 @@ def test_nothing_is_left_however_the_program_ends(ending, tmp_path):
         _, err = process.communicate(timeout=20)
     time.sleep(0.1)
     assert len(workers) == 2 and not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers)
-    assert err.count("Traceback") == (ending != "kill -9") and not list(scratch.iterdir())
+    assert err.count("Traceback") == (ending != "kill -9")
+    assert all(path.name.startswith("pymp-") and ending == "kill -9" for path in scratch.iterdir())  # the server's
 
 
 def test_breaking_off_leaves_nothing_at_once(photos):

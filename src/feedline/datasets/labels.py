@@ -1,8 +1,6 @@
 """The labels, paths and columns of any dataset, without loading its samples where it lists them."""
 
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from numbers import Number
 from typing import Any
 
@@ -12,19 +10,9 @@ from torch.utils.data import TensorDataset
 
 from feedline.datasets.nesting import leaves, locate, reads_like
 from feedline.kernels.layout import Ints
+from feedline.system.generators import undisturbed
 
 _QUANTILES = 10
-
-
-@contextmanager
-def undisturbed_randomness() -> Iterator[None]:
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
 
 
 def gather(dataset: Any, read: Callable[[Any, Ints], Any]) -> Any:
@@ -53,7 +41,7 @@ def _leaf_labels(leaf: Any, indices: Ints) -> Any:
             return array[indices]
     if not _has_label(leaf):
         return None
-    with undisturbed_randomness():
+    with undisturbed():
         return _as_labels([_label_in(leaf[index]) for index in indices.tolist()])
 
 
@@ -74,7 +62,7 @@ def _label_in(sample: Any) -> Any:
 
 
 def _has_label(leaf: Any) -> bool:
-    with undisturbed_randomness():
+    with undisturbed():
         label = _label_in(leaf[0])
     return isinstance(label, Number | str) or getattr(label, "ndim", None) == 0
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Dataset
 
-from feedline.datasets.labels import undisturbed_randomness
 from feedline.datasets.nesting import leaves
+from feedline.system.generators import undisturbed
 
 _NAMES = ("transform", "transforms", "tfms", "augment", "augmentation", "augmentations")
 _ALWAYS_RANDOM = {
@@ -77,7 +77,7 @@ def check_separable(dataset: Any) -> None:
         if type(leaf).__getitem__.__module__.startswith("torchvision.datasets.folder"):
             continue
         try:
-            with undisturbed_randomness():
+            with undisturbed():
                 with_transform(leaf, lambda _: _reach)[0]
         except _Reached:
             continue
@@ -89,7 +89,7 @@ def check_separable(dataset: Any) -> None:
 
 def is_random(dataset: Any, tries: int = 8) -> bool:
     """Whether one sample comes out differently from time to time."""
-    with undisturbed_randomness():
+    with undisturbed():
         first = _contents(dataset[0])
         return any(_contents(dataset[0]) != first for _ in range(tries))
 

@@ -13,11 +13,11 @@ from feedline.doctor.checks import CHECKS
 from feedline.doctor.exhibits import gather_exhibits
 from feedline.doctor.findings import Finding, NotChecked, known_codes
 from feedline.doctor.measure.levels import expected_ends
-from feedline.doctor.measure.randomness import borrowed
 from feedline.doctor.opening import open_splits
 from feedline.doctor.report import Coverage, Report
 from feedline.doctor.survey import survey
 from feedline.doctor.words import error_text
+from feedline.system.generators import undisturbed
 
 
 def check(
@@ -53,7 +53,7 @@ def check(
     if model is not None and not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     ignored = known_codes(ignore)
-    with borrowed(train, val, test), warnings.catch_warnings(action="ignore"):
+    with undisturbed(train, val, test, seed=0), warnings.catch_warnings(action="ignore"):
         ends = None if expects is None else expected_ends(expects)
         splits, findings = open_splits({"train": train, "val": val, "test": test}, reading)
         case = Case(splits, model, ends, ignored, findings)

@@ -14,8 +14,8 @@ from torch.nn import functional
 from feedline.doctor.measure.anatomy import digest
 from feedline.doctor.measure.model import Batch, Loss, Runner, collate, is_classification
 from feedline.doctor.measure.probe import Probe
-from feedline.doctor.measure.randomness import borrowed
 from feedline.doctor.measure.watch import watch
+from feedline.system.generators import undisturbed
 
 _RATES = (3e-3, 3e-4, 3e-2)
 _LEARNED, _STUCK = 0.15, 0.9  # shares of the loss that the best constant answer has
@@ -116,7 +116,7 @@ def overfit(
     probe = Probe(data.dataset if is_loader else data)
     collate_fn = data.collate_fn if is_loader and data.batch_sampler is not None else None
     deadline = perf_counter() + seconds
-    with borrowed(data):
+    with undisturbed(data, seed=0):
         indices, made = _choose(probe, samples)
         first = collate(made, collate_fn)
         if not isinstance(first[1], torch.Tensor):

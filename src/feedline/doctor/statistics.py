@@ -13,14 +13,14 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
 from feedline.datasets.folder import ImageFolder
-from feedline.datasets.labels import undisturbed_randomness
 from feedline.datasets.nesting import leaves, locate
 from feedline.datasets.separating import transform_of, with_transform
 from feedline.datasets.sources import FolderSource, source_of
 from feedline.images.decode import decode
 from feedline.loader.compiled import compile, unwrap
 from feedline.loader.failures import name_sample
-from feedline.system.errors import blame
+from feedline.system.errors import naming
+from feedline.system.generators import undisturbed
 from feedline.system.resources import usable_cores
 
 _SAMPLES_AT_ONCE = 32
@@ -72,8 +72,7 @@ def statistics(dataset: Any, *, progress: Callable[[int], object] | None = None)
         dataset = ImageFolder(dataset)
     dataset = unwrap(dataset.dataset if isinstance(dataset, DataLoader) else dataset)
     total = _Moments()
-    with undisturbed_randomness():
-        torch.default_generator.manual_seed(0)
+    with undisturbed(seed=0):
         for count, moments in _measure(with_transform(dataset, _before_normalize)):
             total.add(moments)
             if progress:
@@ -127,11 +126,8 @@ def _of_files(dataset: Any, indices: Any) -> _Moments:
         source = source_of(leaf)
         assert isinstance(source, FolderSource)
         for path in source.paths(local):
-            try:
+            with naming(os.fsdecode(path)):
                 pixels = decode(path, source.decoding).pixels
-            except Exception as error:
-                blame(error, f"while reading {os.fsdecode(path)}", unless=os.fsdecode(path))
-                raise
             counts += _histogram(Image.fromarray(pixels))
     return _of_histogram(counts)
 

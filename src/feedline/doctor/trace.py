@@ -10,10 +10,10 @@ from PIL import Image
 from feedline.datasets.nesting import path_of
 from feedline.doctor.measure.anatomy import as_array, dtype_of, fields, kind_of
 from feedline.doctor.measure.probe import Probe, is_used_up_by_reading
-from feedline.doctor.measure.randomness import borrowed
 from feedline.doctor.measure.watch import Step, watch
 from feedline.doctor.render.pictures import picture_of
 from feedline.doctor.words import dimensions, error_text
+from feedline.system.generators import undisturbed
 
 _PICTURE_SIDE = 512
 
@@ -85,7 +85,7 @@ def trace(dataset: Any, index: Any = 0) -> Trace:
     probe = Probe(dataset)
     if probe.is_stream and is_used_up_by_reading(dataset):
         raise ValueError("this dataset is or holds an iterator, which tracing it would use up")
-    with borrowed(dataset, seed=None):
+    with undisturbed(dataset):
         for earlier in range(index if probe.is_stream else 0):
             probe.fetch(earlier)
         watched = watch(lambda: probe.fetch(index), _PICTURE_SIDE)

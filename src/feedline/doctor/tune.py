@@ -14,10 +14,10 @@ import psutil
 import torch
 
 from feedline.doctor.measure.anatomy import Parts
-from feedline.doctor.measure.loading import bytes_of, rebuilt
+from feedline.doctor.measure.loading import bytes_of, stand_in_for
 from feedline.doctor.measure.probe import Probe, is_used_up_by_reading
-from feedline.doctor.measure.randomness import borrowed
 from feedline.doctor.measure.watch import LOADED, watch
+from feedline.system.generators import undisturbed
 from feedline.system.resources import available_memory, usable_cores
 from feedline.system.sizes import format_size
 
@@ -73,7 +73,7 @@ def tune(loader: Any, *, workers: Iterable[int] | None = None, seconds: float = 
     counts = sorted({0, cores, *(2**n for n in range((4 * cores).bit_length()))} if workers is None else set(workers))
     if not counts:
         raise ValueError("workers must have at least one number to try")
-    with borrowed(loader), warnings.catch_warnings(action="ignore"):
+    with undisturbed(loader, seed=0), warnings.catch_warnings(action="ignore"):
         stages, sample_bytes = _stages(loader)
         size, trials = loader.batch_size, list[Trial]()
         while size and size > 1 and size * sample_bytes * _in_flight(loader, 1) > room:
@@ -103,7 +103,7 @@ def measure_rate(loader: Any, seconds: float, **changes: Any) -> Trial:
     """The rate of a copy of the loader, over as many epochs as fit in the time."""
     earlier = set(psutil.Process().children(recursive=True))
     workers = changes.get("num_workers", loader.num_workers)
-    twin = rebuilt(loader, **changes, persistent_workers=workers > 0)
+    twin = stand_in_for(loader, **changes, persistent_workers=workers > 0)
     started = perf_counter()
     batches = iter(twin)
     first = next(batches, None)

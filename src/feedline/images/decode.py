@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from feedline.images.picture import CHANNELS_OF_MODE, Info, pillow_pixels
 from feedline.kernels.layout import Bytes
-from feedline.system.errors import blame
+from feedline.system.errors import naming
 
 FilePath = str | bytes | os.PathLike[Any]
 _JPEG_START = b"\xff\xd8\xff"
@@ -67,11 +67,8 @@ def decode_bytes(data: bytes, decoding: Decoding, name: Callable[[], str]) -> De
 
 def open_bytes(data: bytes, decoding: Decoding, name: str) -> Image.Image:
     """`decode_with_pillow`, for a file that has been read already. Errors carry its name."""
-    try:
+    with naming(name):
         return _open(io.BytesIO(data), decoding, name)
-    except Exception as error:
-        blame(error, f"while reading {name}", unless=name)
-        raise
 
 
 def _decode_plain_jpeg(data: bytes, decoding: Decoding) -> Bytes | None:

@@ -17,7 +17,7 @@ from feedline.loader.plan import choose_work
 from feedline.loader.work.base import Batch, Request, Site, Work
 from feedline.loader.work.python import StandInWork
 from feedline.sampling.order import Turn
-from feedline.sampling.randomness import draw_seed
+from feedline.system.generators import draw_seed
 from feedline.system.mapping import keep_freed_memory
 
 

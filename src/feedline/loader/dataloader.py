@@ -13,7 +13,7 @@ from feedline.loader.compiled import unwrap
 from feedline.loader.device import DeviceSetting, Mover, parse_device
 from feedline.loader.epoch import Epoch
 from feedline.loader.explain import Explanation, explain
-from feedline.loader.failures import plain_index
+from feedline.loader.failures import plain_indices
 from feedline.loader.plan import choose_work
 from feedline.loader.resume.progress import samplers_of
 from feedline.loader.resume.state import State
@@ -181,4 +181,4 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
     def last_indices(self) -> list[Any] | None:
         """The dataset's indices of the samples in the latest batch. None before the first, or for a stream."""
         indices = self._runtime.last_indices
-        return None if indices is None else [plain_index(index) for index in indices]
+        return None if indices is None else plain_indices(indices)

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch
@@ -37,6 +37,29 @@ def parse_device(device: DeviceSetting) -> torch.device | None:
     return parsed
 
 
+def moved(value: Any, device: torch.device, send: Callable[[Any], torch.Tensor]) -> Any:
+    """The same structure with `send(tensor)` for each tensor. An object that has a `to` method moves itself."""
+    if isinstance(value, torch.Tensor | Levels):
+        return send(value)
+    if callable(getattr(value, "to", None)):
+        return value.to(device)
+    if isinstance(value, list | tuple):
+        parts = [moved(part, device, send) for part in value]
+        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+    if isinstance(value, Mapping):
+        items = {key: moved(item, device, send) for key, item in value.items()}
+        if not isinstance(value, MutableMapping):
+            return items
+        (clone := copy.copy(value)).update(items)
+        return clone
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        record = copy.copy(value)
+        for member in dataclasses.fields(value):
+            object.__setattr__(record, member.name, moved(getattr(value, member.name), device, send))
+        return record
+    return value
+
+
 class Mover:
     """On CUDA, copies go on a stream of their own, beside the work that the training step has queued."""
 
@@ -48,34 +71,10 @@ class Mover:
         self._tables: dict[bytes, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def __call__(self, batch: Any) -> Any:
-        moved = self._move(batch)
+        batch = moved(batch, self._device, self._send)
         if self._stream is not None:
             torch.cuda.current_stream(self._device).wait_stream(self._stream)
-        return moved
-
-    def _move(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor | Levels):
-            return self._send(value)
-        if callable(getattr(value, "to", None)):
-            return value.to(self._device)
-        if isinstance(value, Mapping):
-            items = {key: self._move(item) for key, item in value.items()}
-            if not isinstance(value, MutableMapping):
-                return items
-            (clone := copy.copy(value)).update(items)
-            return clone
-        if isinstance(value, list | tuple):
-            return (
-                type(value)(*map(self._move, value))
-                if hasattr(value, "_fields")
-                else type(value)(map(self._move, value))
-            )
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            record = copy.copy(value)
-            for member in dataclasses.fields(value):
-                object.__setattr__(record, member.name, self._move(getattr(value, member.name)))
-            return record
-        return value
+        return batch
 
     def _send(self, value: torch.Tensor | Levels) -> torch.Tensor:
         if isinstance(value, torch.Tensor) and (self._stream is None or not value.is_cpu or value.is_sparse):

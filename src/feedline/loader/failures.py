@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,10 @@ class Skipped:
 
 def plain_index(index: Any) -> Any:
     return index.item() if getattr(index, "ndim", None) == 0 else index
+
+
+def plain_indices(indices: Iterable[Any]) -> list[Any]:
+    return list(map(plain_index, indices))
 
 
 def name_sample(dataset: Any, index: Any, error: BaseException | None = None) -> str:

@@ -8,12 +8,7 @@ import torch
 from torch.utils.data import Sampler
 
 from feedline.datasets.labels import codes_of, labels_of, strata_of
-from feedline.sampling.randomness import draw_seed
-
-
-def epoch_generator(generator: torch.Generator | None) -> np.random.Generator:
-    """NumPy's generator, seeded from torch's, so that `torch.manual_seed` decides the order."""
-    return np.random.default_rng(draw_seed(generator, "cpu"))
+from feedline.system.generators import numpy_generator
 
 
 class BalancedSampler(Sampler[int]):
@@ -53,7 +48,7 @@ class BalancedSampler(Sampler[int]):
         return self.num_samples
 
     def __iter__(self) -> Iterator[int]:
-        rng = epoch_generator(self.generator)
+        rng = numpy_generator(self.generator)
         share, extra = divmod(self.num_samples, len(self._members))
         drawn = []
         for members, rank in zip(self._members, rng.permutation(len(self._members)).tolist(), strict=True):

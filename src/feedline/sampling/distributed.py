@@ -1,14 +1,15 @@
 """One order for all ranks, of which each takes every n-th index."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from feedline.sampling.randomness import Randomness
 from feedline.sampling.shards import own_shuffle
+from feedline.system.generators import generators_within, seed_each, undisturbed
 
 
 def _place_in_job() -> tuple[int, int]:
@@ -72,20 +73,20 @@ class DistributedSampler(torch.utils.data.DistributedSampler[Any]):
         self.epoch += self.epoch_is_spent
         self.epoch_is_spent, skip, self.skip = True, self.skip, 0
         order = self._shared_order()
-        count = self._kept(len(rest := order[skip:]))
-        rest += itertools.islice(itertools.cycle(order), max(count - len(rest), 0))
-        yield from rest[self.rank : count : self.num_replicas]
+        places = np.arange(skip + self.rank, skip + self._kept(max(len(order) - skip, 0)), self.num_replicas)
+        yield from order.take(places, mode="wrap").tolist()  # Padding starts the order again.
 
-    def _shared_order(self) -> list[Any]:
+    def _shared_order(self) -> NDArray[Any]:
         if self.sampler is not None:
             for part in (self.sampler, getattr(self.sampler, "sampler", None)):
                 if part is not None and hasattr(part, "set_epoch"):
                     part.set_epoch(self.epoch)
-            with Randomness.within(self.sampler).seeded(self.seed + self.epoch):
-                return [list(item) if isinstance(item, list) else item for item in self.sampler]
+            with undisturbed(self.sampler):
+                seed_each(generators_within(self.sampler).values(), self.seed + self.epoch)
+                return np.fromiter((list(item) if isinstance(item, list) else item for item in self.sampler), object)
         if not self.shuffle:
-            return list(range(self._length()))
+            return np.arange(self._length())
         generator = torch.Generator().manual_seed(self.seed + self.epoch)
         if own := own_shuffle(self.dataset, generator):
-            return list(own)
-        return torch.randperm(self._length(), generator=generator, device="cpu").tolist()
+            return np.fromiter(own, np.int64)
+        return torch.randperm(self._length(), generator=generator, device="cpu").numpy()

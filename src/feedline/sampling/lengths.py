@@ -9,7 +9,7 @@ from torch.utils.data import Sampler
 
 from feedline.datasets.labels import gather
 from feedline.kernels.layout import Ints
-from feedline.sampling.balanced import epoch_generator
+from feedline.system.generators import numpy_generator
 
 _POOL = 50  # batches whose samples are sorted together; the next epoch has other pools
 
@@ -48,7 +48,7 @@ class LengthBatchSampler(Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         size, kept = self.batch_size, len(self) * self.batch_size
         if self.shuffle:
-            rng = epoch_generator(self.generator)
+            rng = numpy_generator(self.generator)
             order = rng.permutation(len(self.lengths))[:kept]
             for start in range(0, len(order), size * _POOL):
                 pool = order[start : start + size * _POOL]

@@ -11,7 +11,7 @@ from torch.utils import data
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from feedline.sampling.distributed import DistributedSampler
-from feedline.sampling.randomness import draw_seed
+from feedline.system.generators import draw_seed
 
 _FINISHED_LISTS = type(iter([0])), type(iter((0,))), type(iter(range(0)))
 _ROOM = 1 << 32  # positions for each batch

@@ -1,33 +1,19 @@
-"""Everything that can decide what a sampler gives next: random generators, and what it remembers."""
+"""Saving all that can decide what a sampler gives next: random generators, and what it remembers."""
 
 import base64
 import contextlib
-import random
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import msgpack
 import numpy as np
 import torch
 
-from feedline.system.reach import find_reachable
+from feedline.system.generators import generators_within, set_state, state_of
 
-GLOBALS = {"torch": torch.default_generator, "numpy": np.random, "python": random}
 States = dict[str, bytes]  # by the name of a generator or attribute
 _ARRAY, _TENSOR, _LONG, _TUPLE = range(4)
-_SEEDS = 2**32
-
-
-def draw_seed(generator: torch.Generator | None = None, device: str | None = None) -> int:
-    """As torch's loader and samplers do. Without a generator, it comes from the global one of `device`."""
-    place = device if generator is None else generator.device
-    return int(torch.empty((), dtype=torch.int64, device=place).random_(generator=generator))
-
-
-def is_generator(value: Any) -> bool:
-    kinds = np.random.Generator, np.random.RandomState, random.Random, torch.Generator
-    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
 
 
 def _extend(value: Any) -> Any:
@@ -65,26 +51,6 @@ def from_text(texts: dict[str, str]) -> States:
     return {name: zlib.decompress(base64.b64decode(text)) for name, text in texts.items()}
 
 
-def state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
-
-
-def set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    else:
-        (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
-
-
-def _seed(generator: Any, seed: int) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
-    else:
-        (generator.manual_seed if isinstance(generator, torch.Generator) else generator.seed)(seed)
-
-
 class Randomness:
     def __init__(self, generators: dict[str, Any], rememberers: Iterable[Any] = ()) -> None:
         self.generators, self._rememberers = generators, list(rememberers)
@@ -92,8 +58,7 @@ class Randomness:
     @classmethod
     def within(cls, *roots: Any, rememberers: Iterable[Any] = ()) -> "Randomness":
         """The global generators, and those that the roots hold."""
-        own = (found for found in find_reachable(is_generator, *roots) if found is not torch.default_generator)
-        return cls(GLOBALS | {f"generator {n}": found for n, found in enumerate(own)}, rememberers)
+        return cls(generators_within(*roots), rememberers)
 
     def states(self, only: Iterable[str] | None = None) -> States:
         names = self.generators if only is None else [name for name in only if name in self.generators]
@@ -113,21 +78,6 @@ class Randomness:
                 set_state(self.generators[name], _unpack(data))
             else:
                 raise ValueError(f"the state has {name}, which this loader lacks: pass the same generator and sampler")
-
-    @contextlib.contextmanager
-    def left_as_it_is(self, names: Iterable[str]) -> Iterator[None]:
-        before = self.states(names)
-        try:
-            yield
-        finally:
-            self.restore(before)
-
-    @contextlib.contextmanager
-    def seeded(self, seed: int) -> Iterator[None]:
-        with self.left_as_it_is(self.generators):
-            for n, generator in enumerate(self.generators.values()):
-                _seed(generator, (seed + n * 0x9E3779B9) % _SEEDS)
-            yield
 
 
 def _set_attribute(holder: Any, name: str, value: Any) -> None:

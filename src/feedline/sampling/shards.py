@@ -10,7 +10,7 @@ from torch.utils.data import RandomSampler
 from feedline.datasets.catalogued import catalogued
 from feedline.datasets.labels import codes_of, gather
 from feedline.kernels.layout import Ints
-from feedline.sampling.balanced import epoch_generator
+from feedline.system.generators import numpy_generator
 
 _USUAL_LANES = 8
 
@@ -34,7 +34,7 @@ class ShardSampler(RandomSampler):
         self.lanes = lanes
 
     def __iter__(self) -> Iterator[int]:
-        rng, count, window = epoch_generator(self.generator), len(self), reach_of(self.data_source)
+        rng, count, window = numpy_generator(self.generator), len(self), reach_of(self.data_source)
         if count <= window:
             return iter(rng.permutation(count).tolist())
         blocks = _blocks(self.data_source)

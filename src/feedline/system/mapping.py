@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 HUGE_PAGE = 2 << 20
 CAN_SHARE = os.name == "posix"
 _MAP_FIXED, _MADV_COLLAPSE = 0x10, 25  # Python's mmap module has neither.
+_MFD_CLOEXEC = 1
 
 
 def round_up(count: int, unit: int) -> int:
@@ -76,6 +77,14 @@ def use_huge_pages(shared: NDArray[np.uint8], start: int, end: int) -> None:
             _libc().madvise(shared.ctypes.data + at, HUGE_PAGE, _MADV_COLLAPSE)
 
 
+def _nameless_file() -> int:
+    # conda builds Python against a C library so old that `os.memfd_create` is left out.
+    if hasattr(_libc(), "memfd_create") and (descriptor := _libc().memfd_create(b"feedline", _MFD_CLOEXEC)) >= 0:
+        return descriptor
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
 class SharedFile:
     """A file without a name, so nothing is left however the program ends, and outside /dev/shm, which may be tiny.
 
@@ -83,13 +92,8 @@ class SharedFile:
     """
 
     def __init__(self, descriptor: int | None = None) -> None:
-        if descriptor is None and hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("feedline")
-        elif descriptor is None:
-            with tempfile.TemporaryFile() as file:
-                descriptor = os.dup(file.fileno())
-        self.descriptor = descriptor
-        weakref.finalize(self, os.close, descriptor).atexit = False
+        self.descriptor = _nameless_file() if descriptor is None else descriptor
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
 
     def __len__(self) -> int:
         return os.fstat(self.descriptor).st_size

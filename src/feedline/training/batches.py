@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from feedline.loader.device import moved
+
 LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 
 
@@ -37,25 +39,15 @@ class Batch(NamedTuple):
 
 def unpack(batch: Any, device: torch.device) -> Batch:
     """`(inputs..., target)`, or a dict with the target under one of `LABEL_KEYS`. A lone input has no target."""
-    batch = _moved(batch, device)
-    if isinstance(batch, dict):
+    batch = moved(batch, device, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+    if isinstance(batch, Mapping):
+        batch = dict(batch)
         key = next((key for key in LABEL_KEYS if key in batch), None)
         targets = batch.pop(key, None)
         return Batch(tuple(batch.values()), {}, targets) if len(batch) == 1 else Batch((), batch, targets)
     if not isinstance(batch, list | tuple):
         return Batch((batch,), {}, None)
     return Batch(tuple(batch[:-1]), {}, batch[-1]) if len(batch) > 1 else Batch(tuple(batch), {}, None)
-
-
-def _moved(value: Any, device: torch.device) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.to(device, non_blocking=device.type == "cuda")
-    if isinstance(value, Mapping):
-        return {key: _moved(inner, device) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        moved = [_moved(inner, device) for inner in value]
-        return type(value)(*moved) if hasattr(value, "_fields") else type(value)(moved)
-    return value
 
 
 def device_of(model: torch.nn.Module) -> torch.device:

@@ -16,8 +16,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import scalar
 
-from feedline.datasets.labels import undisturbed_randomness
 from feedline.loader.dataloader import DataLoader
+from feedline.system.generators import undisturbed
 from feedline.training import markdown, ranks
 from feedline.training.batches import bare, device_of, unpack
 from feedline.training.evaluation import evaluating
@@ -121,7 +121,7 @@ class Board(SummaryWriter):
         if not self.writes:
             return
         mode = evaluating(model) if isinstance(model, torch.nn.Module) else nullcontext()
-        with mode, undisturbed_randomness(), warnings.catch_warnings(action="ignore"):
+        with mode, undisturbed(), warnings.catch_warnings(action="ignore"):
             if hasattr(input_to_model, "collate_fn"):
                 input_to_model = _sample_inputs(input_to_model, model)
             # torch would trace it twice more, only to compare.

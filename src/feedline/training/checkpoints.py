@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.sampling.randomness import GLOBALS, Randomness, from_text, to_text
+from feedline.sampling.randomness import Randomness, from_text, to_text
+from feedline.system.generators import GLOBALS
 
 BEST, LAST = "best.pt", "last.pt"
 _FORMAT, _VERSION = "feedline checkpoint", 1

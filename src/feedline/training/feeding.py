@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import inspect
 from collections import deque
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset
 
 from feedline.loader.dataloader import DataLoader
+from feedline.loader.rebuilding import rebuilt
 from feedline.loader.resume.progress import distributed_sampler_of, samplers_of
 from feedline.sampling.distributed import DistributedSampler
 from feedline.training import ranks
@@ -107,21 +107,13 @@ def _sharded(loader: Any, seed: int | None) -> Any:
         if training:
             return loader
         if own is loader.batch_sampler:
-            return _rebuilt(loader, batch_sampler=_each_once(own))
-        return _rebuilt(loader, sampler=_each_once(own), batch_size=getattr(loader.batch_sampler, "batch_size", None))
+            return rebuilt(loader, batch_sampler=_each_once(own))
+        return rebuilt(loader, sampler=_each_once(own), batch_size=getattr(loader.batch_sampler, "batch_size", None))
     share = functools.partial(DistributedSampler, loader.dataset, seed=seed or 0, pad=training)
     if loader.batch_size is None and loader.batch_sampler is not None:
-        return _rebuilt(loader, batch_sampler=share(sampler=loader.batch_sampler))
-    return _rebuilt(loader, sampler=share(sampler=loader.sampler))
+        return rebuilt(loader, batch_sampler=share(sampler=loader.batch_sampler))
+    return rebuilt(loader, sampler=share(sampler=loader.sampler))
 
 
 def _each_once(sampler: Any) -> Any:
     return DistributedSampler(sampler.dataset, shuffle=False, sampler=getattr(sampler, "sampler", None), pad=False)
-
-
-def _rebuilt(loader: Any, **changes: Any) -> Any:
-    kind = DataLoader if isinstance(loader, DataLoader) else torch.utils.data.DataLoader
-    names = set(inspect.signature(kind.__init__).parameters) - {"self", "shuffle", "sampler", "batch_sampler"}
-    if "batch_sampler" in changes:
-        names -= {"batch_size", "drop_last"}
-    return kind(**{name: getattr(loader, name) for name in names} | changes)

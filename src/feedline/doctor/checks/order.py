@@ -10,7 +10,7 @@ from feedline.doctor.case import Case, Results, Split
 from feedline.doctor.findings import Finding, NotChecked
 from feedline.doctor.measure import loops
 from feedline.doctor.measure.anatomy import Array
-from feedline.doctor.measure.loading import samplers_of
+from feedline.doctor.measure.loading import nested_samplers
 from feedline.doctor.words import count
 
 _SHUFFLE = "Shuffle it:\nloader = DataLoader(train, batch_size, shuffle=True)"
@@ -21,7 +21,7 @@ def sampler_weights(case: Case) -> Results:
     for split in case.splits:
         if split.loader is None or split.probe.is_stream:
             continue
-        for sampler in samplers_of(split.loader):
+        for sampler in nested_samplers(split.loader):
             weights = getattr(sampler, "weights", None)
             is_weighted = isinstance(sampler, torch.utils.data.WeightedRandomSampler)
             if weights is None or not hasattr(weights, "__len__") or len(weights) == len(split):

@@ -116,7 +116,8 @@ def loader_settings(case: Case) -> Results:
                 "storage."
             )
             yield Finding("loader-settings", "warning" if workers > 4 * cores else "note", message, fix)
-        if split.loader.pin_memory != has_gpu:
+        chooses_itself = getattr(split.loader, "device", None) is not None and not split.loader.pin_memory
+        if split.loader.pin_memory != has_gpu and not chooses_itself:
             message = (
                 "There is a GPU, and copies to it are faster from pinned memory."
                 if has_gpu

@@ -2,9 +2,9 @@
 
 import copy
 import functools
-import inspect
 import itertools
 import sys
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,26 +14,17 @@ import torch
 from torch.utils.data import IterableDataset
 
 from feedline.doctor.measure.anatomy import Array, as_array, digest, fields
-from feedline.doctor.measure.randomness import generators, seed_all, state_checksum
-from feedline.loader.dataloader import DataLoader
+from feedline.loader.rebuilding import rebuilt
+from feedline.system.generators import GLOBALS, generators_within, seed_each, state_of
 
 _MOST_INDICES, _PATIENCE = 200_000, 60
 
 
-def rebuilt(loader: Any, **changes: Any) -> Any:
+def stand_in_for(loader: Any, **changes: Any) -> Any:
     """A loader like this one. The copies of its samplers keep their own count of epochs."""
-    kind = DataLoader if isinstance(loader, DataLoader) else torch.utils.data.DataLoader
-    names = set(inspect.signature(kind.__init__).parameters) - {"self", "shuffle"}
-    options = {name: getattr(loader, name) for name in names if hasattr(loader, name)}
-    options["sampler"] = None if isinstance(loader.dataset, IterableDataset) else _detached(loader.sampler)
-    if loader.batch_size is None and loader.batch_sampler is not None and "sampler" not in changes:
-        options |= {"batch_sampler": _detached(loader.batch_sampler), "sampler": None, "batch_size": 1}
-    else:
-        options["batch_sampler"] = None
-    options |= changes
-    if not options["num_workers"]:
-        options |= {"prefetch_factor": None, "persistent_workers": False, "multiprocessing_context": None, "timeout": 0}
-    return kind(**options)
+    twin = copy.copy(loader)
+    vars(twin).update(sampler=_detached(loader.sampler), batch_sampler=_detached(loader.batch_sampler), _iterator=None)
+    return rebuilt(twin, **changes)
 
 
 def _detached(sampler: Any) -> Any:
@@ -43,7 +34,7 @@ def _detached(sampler: Any) -> Any:
     return sampler
 
 
-def samplers_of(loader: Any) -> Iterator[Any]:
+def nested_samplers(loader: Any) -> Iterator[Any]:
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     while sampler is not None:
         yield sampler
@@ -60,9 +51,9 @@ class Order:
 
 def measure_order(loader: Any) -> Order | None:
     """None for a sampler whose keys are not indices, or that reading would use up."""
-    if any(isinstance(sampler, Iterator) for sampler in samplers_of(loader)):
+    if any(isinstance(sampler, Iterator) for sampler in nested_samplers(loader)):
         return None
-    sampler, epochs = _detached(next(samplers_of(loader))), []
+    sampler, epochs = _detached(next(nested_samplers(loader))), []
     for epoch in range(2):
         inner = sampler
         while inner is not None and not hasattr(inner, "set_epoch"):
@@ -88,8 +79,16 @@ class Draw:
 def _report_draw(sample: Any) -> tuple[int, int, list[tuple[str, int]]]:
     info = torch.utils.data.get_worker_info()
     assert info is not None
-    named = [(getattr(each, "__name__", None) or _name_of(each), each) for each in generators(info.dataset)]
-    return info.id, digest(sample), [(name, state_checksum(generator)) for name, generator in named]
+    named = [
+        (getattr(each, "__name__", None) or _name_of(each), each) for each in generators_within(info.dataset).values()
+    ]
+    return info.id, digest(sample), [(name, _state_checksum(generator)) for name, generator in named]
+
+
+def _state_checksum(generator: Any) -> int:
+    state = state_of(generator)
+    with np.printoptions(threshold=2**20):
+        return zlib.crc32(state.numpy().tobytes() if isinstance(state, torch.Tensor) else repr(state).encode())
 
 
 def _name_of(generator: Any) -> str:
@@ -99,7 +98,7 @@ def _name_of(generator: Any) -> str:
 def _seed_alike(users_own: Any, worker: int) -> None:
     if users_own:
         users_own(worker)
-    seed_all(0)
+    seed_each(GLOBALS.values(), 0)
 
 
 def draws_of_two_workers(loader: Any, count: int, index: int = 0, alike: bool = False) -> list[list[Draw]]:
@@ -111,7 +110,7 @@ def draws_of_two_workers(loader: Any, count: int, index: int = 0, alike: bool = 
     if alike:
         changes["worker_init_fn"] = functools.partial(_seed_alike, loader.worker_init_fn)
     draws: list[list[Draw]] = [[], []]
-    for worker, checksum, states in itertools.islice(rebuilt(loader, **changes), 2 * count):
+    for worker, checksum, states in itertools.islice(stand_in_for(loader, **changes), 2 * count):
         draws[worker].append(Draw(checksum, states))
     return draws
 

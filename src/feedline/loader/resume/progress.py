@@ -10,7 +10,8 @@ import torch
 from feedline.loader.engine import Delivery
 from feedline.loader.resume.state import State
 from feedline.sampling.order import Order
-from feedline.sampling.randomness import GLOBALS, States, draw_seed
+from feedline.sampling.randomness import States
+from feedline.system.generators import GLOBALS, draw_seed
 
 
 class History:

@@ -6,17 +6,14 @@ from typing import Any
 
 from feedline.datasets.nesting import length_of
 from feedline.loader.engine import Delivery
-from feedline.loader.failures import plain_index
+from feedline.loader.failures import plain_indices
 from feedline.loader.resume.progress import History, Progress, batching_of, samplers_of
 from feedline.loader.resume.state import State, checksum
 from feedline.sampling.order import Order, Turn, is_stock
-from feedline.sampling.randomness import GLOBALS, Randomness, States, from_text, to_text
+from feedline.sampling.randomness import Randomness, States, from_text, to_text
+from feedline.system.generators import GLOBALS, undisturbed
 
 _OPENING = "opening "  # before a name in a state: as it was when the sampler was opened, which may itself draw
-
-
-def _plain(indices: Any) -> list[Any]:
-    return [plain_index(index) for index in indices]
 
 
 class SampledProgress(Progress):
@@ -93,8 +90,8 @@ class SampledProgress(Progress):
             state.batching, state.seed, state.read = self.batching, order.seed, order.due
             state.batches, state.missing = self.batches, sorted(self._missing)
             state.at_start = to_text(self._at_start)
-            state.witness = checksum(_plain(self._first)) if self._first is not None else None
-            state.read_ahead = [[number, _plain(indices)] for number, indices in self._undelivered.items()]
+            state.witness = checksum(plain_indices(self._first)) if self._first is not None else None
+            state.read_ahead = [[number, plain_indices(indices)] for number, indices in self._undelivered.items()]
         if not finished and (self._runs_python_here or not order.reads_ahead):
             kept |= self._globals_in_use(now, self._all_at_start)
         state.now = to_text({name: now[name] for name in kept})
@@ -107,7 +104,7 @@ class SampledProgress(Progress):
         order.seed = self.worker_seed = state.seed
         self._set_sampler_epoch(state.sampler_epoch)
         self._epoch = state.sampler_epoch
-        with self._randomness.left_as_it_is(GLOBALS):
+        with undisturbed():
             opening = {
                 name.removeprefix(_OPENING): at_start.pop(name) for name in list(at_start) if name.startswith(_OPENING)
             }
@@ -125,7 +122,7 @@ class SampledProgress(Progress):
             order.advance()
             if (turn := order.take()) is None:
                 break
-            if number == 0 and state.witness != checksum(_plain(turn.indices)):
+            if number == 0 and state.witness != checksum(plain_indices(turn.indices)):
                 raise ValueError(
                     f"{self.batching['the sampler']} does not give the order that it gave before the state was saved. "
                     "It needs the same arguments, and to draw from a generator that it holds or from a global one"

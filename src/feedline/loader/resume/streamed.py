@@ -7,7 +7,8 @@ from feedline.loader.resume.progress import History, Progress
 from feedline.loader.resume.state import State
 from feedline.loader.work.stream import StreamPlace, own_state
 from feedline.sampling.order import Order
-from feedline.sampling.randomness import GLOBALS, Randomness, States, from_text, to_text
+from feedline.sampling.randomness import Randomness, States, from_text, to_text
+from feedline.system.generators import GLOBALS
 
 
 class StreamProgress(Progress):

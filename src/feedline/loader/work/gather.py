@@ -14,7 +14,7 @@ from feedline.datasets.nesting import leaves, locate, reads_like
 from feedline.kernels.layout import Ints
 from feedline.loader.work.base import Batch, Piece, Request, Site, Work
 from feedline.loader.work.python import PythonWork
-from feedline.loader.work.rows import RowWork, row_fields
+from feedline.loader.work.rows import repays_threads, row_fields
 
 Gather = Callable[[Ints], list[torch.Tensor]]
 
@@ -75,7 +75,7 @@ def gather_work(request: Request) -> GatherWork | None:
         gather = leaf.gather if inner is leaf else lambda rows: leaf.gather(_in_leaf(inner, rows))
         return GatherWork(request, gather, subsets)
     fields = inner is leaf and row_fields(leaf)
-    if fields and not RowWork(request, fields).uses_threads and (of_rows := row_gather(leaf)):
+    if fields and not repays_threads(fields, request.batch_size) and (of_rows := row_gather(leaf)):
         return GatherWork(request, of_rows, subsets)
     return None
 

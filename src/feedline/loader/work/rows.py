@@ -1,4 +1,4 @@
-"""`TensorDataset`: one gather for each of its tensors."""
+"""`TensorDataset`s that `gather.py` does not take: large batches, shared among threads, and joined datasets."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,10 +11,11 @@ from feedline.datasets.nesting import as_indices, locate, reads_like, within
 from feedline.loader.work.base import Batch, Piece, Request, Site, Work
 from feedline.loader.work.python import PythonWork
 
+Fields = list[tuple[torch.Size, torch.dtype]]
 _WORTH_THREADS = 1 << 20  # bytes in a batch
 
 
-def row_fields(dataset: Any) -> list[tuple[torch.Size, torch.dtype]] | None:
+def row_fields(dataset: Any) -> Fields | None:
     """Each field's shape and dtype in one sample, if the dataset is a `TensorDataset` of ordinary tensors."""
     if not reads_like(dataset, TensorDataset):
         return None
@@ -25,15 +26,22 @@ def row_fields(dataset: Any) -> list[tuple[torch.Size, torch.dtype]] | None:
     return [(tensor.shape[1:], tensor.dtype) for tensor in dataset.tensors]
 
 
+def _row_bytes(fields: Fields) -> int:
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in fields)
+
+
+def repays_threads(fields: Fields, batch_size: int) -> bool:
+    return _row_bytes(fields) * batch_size > _WORTH_THREADS
+
+
 class RowWork(Work):
     runs_python = False
     writes_in_place = True
 
-    def __init__(self, request: Request, fields: list[tuple[torch.Size, torch.dtype]]) -> None:
+    def __init__(self, request: Request, fields: Fields) -> None:
         super().__init__(request)
         self._fields = fields
-        self.sample_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in fields)
-        self.uses_threads = self.sample_bytes * request.batch_size > _WORTH_THREADS
+        self.sample_bytes, self.uses_threads = _row_bytes(fields), repays_threads(fields, request.batch_size)
 
     def prepare(self, pieces: Sequence[Piece], site: Site) -> None:
         for piece in pieces:

@@ -116,7 +116,9 @@ class MapEngine(_ProcessEngine):
         while len(self._tickets) < max(usual, most) and (turn := self._held or self._order.take()):
             takes_turns = self._terms.takes_turns
             worker = turn.number % len(self._workers) if takes_turns else min(self._workers, key=self._pool.load)
-            room = MOST_JOBS_QUEUED if len(self._tickets) < usual else min(self._terms.prefetch, MOST_JOBS_QUEUED)
+            room = MOST_JOBS_QUEUED
+            if len(self._tickets) >= usual:
+                room = min(self._terms.prefetch, room) if self._pool.can_spare_slot(worker) else 0
             self._held = turn if self._tickets and self._pool.load(worker) >= room else None
             if self._held:
                 break

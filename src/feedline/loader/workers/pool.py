@@ -121,6 +121,9 @@ class Pool:
     def load(self, worker: int) -> int:
         return len(self._members[worker].tickets)
 
+    def can_spare_slot(self, worker: int) -> bool:
+        return self._slots.can_spare(worker)
+
     def submit(self, worker: int, job: Job) -> Ticket:
         with self._closing_on_error():
             member, slot = self._members[worker], self._slots.take(worker)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.sampling.randomness import is_generator
+from feedline.system.generators import is_generator
 from feedline.system.reach import find_reachable
 
 _GOLDEN, _LOW_32 = 0x9E3779B97F4A7C15, 2**32 - 1

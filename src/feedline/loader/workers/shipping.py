@@ -27,6 +27,8 @@ class _DatasetPickler(cloudpickle.Pickler):
 
 
 def _is_shared(value: Any) -> bool:
+    if isinstance(value, torch.TypedStorage):  # Its public methods all warn that it is deprecated.
+        value = value._untyped_storage
     return getattr(value, "layout", torch.strided) is torch.strided and value.is_shared()
 
 
@@ -86,7 +88,7 @@ class Failure:
 
     def __init__(self, error: BaseException, worker: int) -> None:
         self._trace = f"in worker {worker}:\n{''.join(traceback.format_exception(error)).rstrip()}"
-        self._lineage = [(kind.__module__, kind.__qualname__, id(kind)) for kind in type(error).__mro__]
+        self._lineage = [(kind.__module__, kind.__name__, id(kind)) for kind in type(error).__mro__]
         self._text = str(error)
         self._whole = _pickled(error)
         self._args = _pickled(error.args)
@@ -106,11 +108,14 @@ class Failure:
         return error
 
     def _kind(self) -> type[BaseException]:
-        """The nearest class that this process has. After a fork, even a local one is at the same address."""
+        """The nearest class that this process has. After a fork, even a local one is at the same address.
+
+        One that reached the worker by value has lost its qualified name.
+        """
         known = list(_family(BaseException))
         for module, name, address in self._lineage:
             modules = (module, "__main__") if module == "__mp_main__" else (module,)
-            named = [kind for kind in known if kind.__qualname__ == name and kind.__module__ in modules]
+            named = [kind for kind in known if kind.__name__ == name and kind.__module__ in modules]
             if named:
                 return next((kind for kind in named if id(kind) == address), named[-1])
         return RuntimeError

@@ -10,6 +10,7 @@ from feedline.loader.buffers import lend
 from feedline.system.mapping import HUGE_PAGE, SharedFile, round_up
 
 _MOST_ON_LOAN = 3  # for each worker. Beyond that the user is collecting batches, and may keep their memory.
+_SHARE_OF_DESCRIPTORS = 1 / 4
 _serials = itertools.count()
 _stores: "weakref.WeakSet[SlotStore]" = weakref.WeakSet()
 
@@ -53,9 +54,18 @@ class SlotStore:
         self.owner = os.getpid()
         _stores.add(self)
 
+    def _idle(self, worker: int) -> OwnedSlot | None:
+        return next(
+            (slot for slot in self._slots[worker] if not (slot.in_flight or slot.retired or slot.on_loan)), None
+        )
+
+    def can_spare(self, worker: int) -> bool:
+        """Each slot keeps a descriptor open, and most of the process's must stay free for the user."""
+        count = sum(map(len, self._slots.values()))
+        return self._idle(worker) is not None or count < os.sysconf("SC_OPEN_MAX") * _SHARE_OF_DESCRIPTORS
+
     def take(self, worker: int) -> OwnedSlot:
-        slots = self._slots[worker]
-        slot = next((slot for slot in slots if not (slot.in_flight or slot.retired or slot.on_loan)), None)
+        slots, slot = self._slots[worker], self._idle(worker)
         if slot is None:
             loans = [slot for slot in slots if slot.on_loan]
             slots[:] = [slot for slot in slots if not slot.retired and slot not in loans[:-_MOST_ON_LOAN]]
