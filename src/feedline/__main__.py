@@ -1,4 +1,4 @@
-from feedline.cli import app
+from feedline.cli import run
 
 if __name__ == "__main__":
-    app(prog_name="feedline")
+    run()

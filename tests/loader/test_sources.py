@@ -193,3 +193,16 @@ def test_a_dataset_that_catches_its_loaders_errors_still_can(own_photos):
     path = next(own_photos.glob("*/*"))
     path.write_bytes(path.read_bytes()[:900])
     assert_like_torch(Forgiving(own_photos, PLAIN), "Python")
+
+
+def test_joined_folders_that_share_a_transform_keep_their_own_files_labels_and_decoding(photos, own_photos):
+    (exif := Image.Exif())[274] = 6
+    for path in own_photos.glob("class1/*"):
+        Image.open(path).save(path, exif=exif)
+    steps = v1.Compose([v1.Resize((20, 24)), v1.ToTensor()])
+    folders = [
+        kind(root, steps) for root in (photos, own_photos) for kind in (datasets.ImageFolder, feedline.ImageFolder)
+    ]
+    folders[0].samples = [(path, label + 10) for path, label in folders[0].samples[::-1]]
+    ours, theirs = (kind(data.ConcatDataset(folders), 32, True) for kind in (feedline.DataLoader, data.DataLoader))
+    assert_same(epochs(ours, 2), epochs(theirs, 2))

@@ -8,8 +8,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -260,8 +262,9 @@ ENDINGS = """
 
 @pytest.mark.parametrize("method", ["fork", "forkserver"])
 @pytest.mark.parametrize("ending", ["ctrl-c", "kill -9", "raise"])
-def test_nothing_is_left_however_the_program_ends(ending, method, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
+def test_nothing_is_left_however_the_program_ends(ending, method, tmp_path, request):
+    scratch = Path(tempfile.mkdtemp())  # tmp_path is too long a place for the fork server's socket.
+    request.addfinalizer(lambda: shutil.rmtree(scratch))
     options = {"stdin": subprocess.PIPE, "start_new_session": True, "env": {"TMPDIR": str(scratch)}}
     with start_script(tmp_path, ENDINGS, method, **options) as process:
         workers = [psutil.Process(int(pid)) for pid in process.stdout.readline().split()]
@@ -288,3 +291,34 @@ def test_breaking_off_leaves_nothing_at_once(photos):
         return counts()
 
     assert break_off() == break_off() and counts()[2] == 0
+
+
+def test_a_fork_servers_workers_find_the_kernels_loaded_and_the_users_modules_too(photos, tmp_path):
+    source = """
+        import multiprocessing, os, sys
+
+        def preloaded(worker):
+            from feedline.kernels.render import render
+            print(render._compiled is not None, "sched" in sys.modules, flush=True)
+
+        if __name__ == "__main__":
+            import feedline
+            from torchvision import transforms as T
+            multiprocessing.set_forkserver_preload(["sched"])
+            photos = feedline.ImageFolder(sys.argv[1], T.Compose([T.Resize((8, 8)), T.ToTensor()]))
+            options = {"worker_init_fn": preloaded, "multiprocessing_context": "forkserver"}
+            list(feedline.DataLoader(photos, 8, num_workers=1, **options))
+    """
+    assert run_script(tmp_path, source, photos) == ("True True\n", "")
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_a_fork_tensors_arrive_in_silence_and_a_local_error_keeps_its_type():
+    class Local(ValueError):
+        pass
+
+    def fail(index, table=torch.ones(3)):  # noqa: B008
+        raise Local(table.sum().item())
+
+    with pytest.raises(Local, match=r"3\.0"):
+        list(feedline.DataLoader(Calling(fail, 2), num_workers=1, multiprocessing_context="forkserver"))

@@ -1,8 +1,10 @@
 import os
+import sys
 
 import pytest
 
 from feedline.system import resources
+from feedline.system.mapping import SharedFile
 from feedline.system.sizes import format_size, parse_size
 
 V2 = {
@@ -51,3 +53,11 @@ def test_sizes():
     assert [format_size(count) for count in (12, 999_600, 2.44e9)] == ["12 B", "1 MB", "2.4 GB"]
     with pytest.raises(ValueError, match="like '8GB'"):
         parse_size("plenty")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs memfd")
+def test_shared_memory_is_not_on_disk_where_python_lacks_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)  # as in conda's
+    file = SharedFile()
+    assert os.readlink(f"/proc/self/fd/{file.descriptor}").startswith("/memfd:")
+    assert not os.get_inheritable(file.descriptor)

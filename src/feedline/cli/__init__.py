@@ -1,11 +1,15 @@
 """The `feedline` command: arguments and printing only. Each command imports what it needs when it runs."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
 
 import feedline
 from feedline.cli import bench, board, check, demo, predict, split, stats, train
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
@@ -29,3 +33,14 @@ def main(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """The data pipeline for PyTorch."""
+
+
+def run() -> None:
+    """The command as a process of its own.
+
+    Importing torch makes a million objects that live to the end. Searching them for garbage again and again, and once
+    more on leaving, would take a third of a short command's time.
+    """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    app(prog_name="feedline")

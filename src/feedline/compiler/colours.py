@@ -13,7 +13,7 @@ from torchvision import transforms
 from feedline.compiler.branching import Maybe
 from feedline.compiler.form import Form, Kind, NotCompilable
 from feedline.compiler.program import Dice, Numbers, Op, Program, Step, whole_below
-from feedline.compiler.settings import is_v2
+from feedline.compiler.settings import PILLOW_VERSION, is_v2
 from feedline.kernels import layout
 from feedline.kernels.layout import Ints
 
@@ -27,7 +27,7 @@ _ORDERS = np.array([_packed_order(order) for order in itertools.permutations(ran
 
 def arithmetic_of(transform: Any, form: Form) -> int:
     if form.kind is Kind.PILLOW:
-        return layout.PILLOW
+        return layout.PILLOW if PILLOW_VERSION >= (13, 1) else layout.OLD_PILLOW
     if form.dtype is torch.uint8:
         return layout.UINT8_V2 if is_v2(transform) else layout.UINT8_V1
     if form.is_unit_range():

@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import PIL
 import torch
 from torchvision import transforms
 
 from feedline.compiler.form import Form, Kind, NotCompilable
 from feedline.compiler.program import Dice, Numbers, Program, Step, choose, whole_below
-from feedline.compiler.settings import height_and_width, interpolation_of, is_v2, whole_numbers
+from feedline.compiler.settings import PILLOW_VERSION, height_and_width, interpolation_of, is_v2, whole_numbers
 from feedline.kernels import layout
 from feedline.kernels.layout import Floats, Ints
 
 _FILTERS = {"bilinear": layout.BILINEAR, "bicubic": layout.BICUBIC, "lanczos": layout.LANCZOS}
 _TORCH_RULES = {"nearest": layout.TORCH_NEAREST, "nearest-exact": layout.TORCH_NEAREST_EXACT}
-_PILLOW_VERSION = tuple(map(int, PIL.__version__.split(".")[:2]))
 ATTEMPTS = 10  # torchvision's, before it falls back to a central crop
 
 
@@ -51,9 +49,9 @@ class Interpolation:
 
 def _pillow_blends_rows_first(height: Numbers, width: Numbers, new_height: Numbers, new_width: Numbers) -> Numbers:
     """Each pass rounds and clips, so their order shows in the pixels."""
-    if _PILLOW_VERSION >= (13, 0):
+    if PILLOW_VERSION >= (13, 0):
         return (height > new_height) & (height - new_height > 2 * (width - new_width))
-    return _PILLOW_VERSION >= (12, 2) and (height > new_height) & (height > 100 * width)
+    return PILLOW_VERSION >= (12, 2) and (height > new_height) & (height > 100 * width)
 
 
 @dataclass(frozen=True)

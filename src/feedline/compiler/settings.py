@@ -3,11 +3,13 @@
 from numbers import Integral, Real
 from typing import Any
 
+import PIL
 import torch
 from torchvision.transforms import v2
 
 from feedline.compiler.form import Form, NotCompilable
 
+PILLOW_VERSION = tuple(map(int, PIL.__version__.split(".")[:2]))
 _PILLOW_NAMES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
 

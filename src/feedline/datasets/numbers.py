@@ -59,8 +59,10 @@ def _marks_shown(values: pa.Array) -> set[str]:
 
 def share_of_numbers(column: pa.Array) -> float:
     """How many of the cells that are not missing are numbers; 1 if all are missing."""
-    if _plain_numbers(column) is not None:
-        return 1.0
+    return _share_written(column) if _plain_numbers(column) is None else 1.0
+
+
+def _share_written(column: pa.Array) -> float:
     values, codes = distinct(column)
     present = np.bincount(codes, minlength=len(values)) * ~is_among(values, MISSING)
     bare = _bare(values)
@@ -86,12 +88,18 @@ class NumberReader:
         check_choice("decimal", decimal, None, ".", ",")
         self._sheet, self._decimal = sheet, decimal
         self._sheet_marks: set[str] | None = None
+        self._cast: dict[int, Any] = {}  # by `is_numeric`, for `read`
+
+    def is_numeric(self, place: int) -> bool:
+        """Whether most of a column's cells that are not missing are numbers."""
+        self._cast[place] = _plain_numbers(column := self._sheet.columns[place])
+        return self._cast[place] is not None or _share_written(column) > 0.5
 
     def read(self, place: int, advice: str = "") -> Any:
         """A column as float64, with NaN for what is missing."""
         column = self._sheet.columns[place]
-        numbers = _plain_numbers(column) if self._decimal != "," else None
-        if numbers is None or (self._decimal is None and self._may_be_thousands(column)):
+        numbers = self._cast.pop(place) if place in self._cast else _plain_numbers(column)
+        if numbers is None or self._decimal == "," or (self._decimal is None and self._may_be_thousands(column)):
             numbers = self._read_written(place, advice)
         if (huge := np.abs(numbers) > np.finfo(np.float32).max).any():
             raise self._stray(place, int(huge.argmax()), advice)

@@ -3,7 +3,7 @@
 A source keeps nothing of its dataset but a reference, so a changed list or label shows at once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -48,7 +48,16 @@ class ImageSource:
     def rest(self) -> None:
         """What was foreseen will not be asked for."""
 
-    def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
+    @property
+    def shelf(self) -> Hashable:
+        """Sources with the same one can read each other's keys."""
+        return id(self.dataset)
+
+    def keys(self, indices: Ints) -> Any:
+        """An array of what `pictures` needs to find these samples."""
+        return indices
+
+    def pictures(self, keys: Any, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
         raise NotImplementedError
 
     def targets(self, indices: Ints) -> list[Any]:
@@ -63,8 +72,15 @@ class FolderSource(ImageSource):
         samples = self.dataset.samples
         return [samples[index][0] for index in indices.tolist()]
 
-    def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
-        return read_files(Files(LocalFiles(self.paths(indices)), self.decoding, cache, meter), reading)
+    @property
+    def shelf(self) -> Hashable:
+        return self.decoding
+
+    def keys(self, indices: Ints) -> Any:
+        return np.fromiter(self.paths(indices), object, len(indices))
+
+    def pictures(self, keys: Any, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
+        return read_files(Files(LocalFiles(keys.tolist()), self.decoding, cache, meter), reading)
 
     def targets(self, indices: Ints) -> list[Any]:
         samples = self.dataset.samples
@@ -103,11 +119,11 @@ class ArraySource(ImageSource):
         shaped = isinstance(stack, np.ndarray) and stack.ndim == 4 and stack.shape[3] == 3
         return shaped and _kernels_can_read(stack)
 
-    def pictures(self, indices: Ints, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
+    def pictures(self, keys: Any, reading: Reading, cache: Cache | None, meter: Meter) -> Iterator[Pictures]:
         if not self.is_readable():
             raise TypeError("its data has been replaced by something else")
         stack = self.stack()
-        yield from_stack(stack, within(indices, len(stack)))
+        yield from_stack(stack, within(keys, len(stack)))
 
     def labels(self) -> Any:
         return self.dataset.targets

@@ -97,13 +97,13 @@ class TableDataset(TensorDataset):
         self.left_out: dict[str, str] = {}  # columns that are no features, with the reason
         self._targets = targets.values.astype(np.float32) if targets.task == "multilabel" else targets.values
         self._standardize, self._learns = standardize, schema is None
+        numbers = NumberReader(table, decimal)
         if schema:
             kinds = {column.name: (table.place(column.name), isinstance(column, Numeric)) for column in schema.columns}
         else:
-            kinds = self._choose(features, drop, categorical, [] if forecasts else places)
+            kinds = self._choose(numbers, features, drop, categorical, [] if forecasts else places)
             names = [table.name(place) for place in places]
             schema = Schema([], one_hot, names[0] if is_single else names or None, targets.task, targets.classes)
-        numbers = NumberReader(table, decimal)
         self._values = {
             name: numbers.read(place, ", or name the column in categorical= or drop=")
             if is_numeric
@@ -114,7 +114,7 @@ class TableDataset(TensorDataset):
         self._encode(slice(None))
 
     def _choose(
-        self, features: Columns | None, drop: Columns, categorical: Columns, targets: list[int]
+        self, numbers: NumberReader, features: Columns | None, drop: Columns, categorical: Columns, targets: list[int]
     ) -> dict[str, tuple[int, bool]]:
         """Each feature's place in the sheet, and whether it is numeric."""
         table = self.sheet
@@ -124,7 +124,7 @@ class TableDataset(TensorDataset):
             raise ValueError(f"{some(leaked)} cannot be both a feature and the target")
         kinds = {}
         for place in (n for n in places if n not in dropped and n not in targets):
-            is_numeric = place not in forced and share_of_numbers(table.columns[place]) > 0.5
+            is_numeric = place not in forced and numbers.is_numeric(place)
             if features is None and place not in forced and (reason := _why_no_feature(table, place, is_numeric)):
                 self.left_out[table.name(place)] = reason
             elif table.name(place) in kinds:

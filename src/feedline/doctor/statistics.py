@@ -24,6 +24,7 @@ from feedline.system.generators import undisturbed
 from feedline.system.resources import usable_cores
 
 _SAMPLES_AT_ONCE = 32
+_SMALL_IMAGE = 100_000  # bytes
 _LEVELS = np.arange(256) / 255
 
 
@@ -122,13 +123,19 @@ def _keeps_pixels(transform: Any) -> bool:
 
 def _of_files(dataset: Any, indices: Any) -> _Moments:
     counts = np.zeros((3, 256), np.int64)
+    small = []  # counted together, since reading a histogram takes as long as filling it from these
     for leaf, local, _ in locate(dataset, indices):
         source = source_of(leaf)
         assert isinstance(source, FolderSource)
         for path in source.paths(local):
             with naming(os.fsdecode(path)):
                 pixels = decode(path, source.decoding).pixels
-            counts += _histogram(Image.fromarray(pixels))
+            if pixels.size < _SMALL_IMAGE:
+                small.append(pixels.reshape(1, -1, 3))
+            else:
+                counts += _histogram(Image.fromarray(pixels))
+    if small:
+        counts += _histogram(Image.fromarray(np.concatenate(small, axis=1)))
     return _of_histogram(counts)
 
 

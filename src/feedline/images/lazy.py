@@ -1,7 +1,9 @@
 """Pillow images that wait to see who wants their pixels."""
 
+import abc
 import os
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -26,15 +28,25 @@ from feedline.system.errors import naming
 from feedline.system.meter import Meter
 
 
-class Backing(Protocol):
+class Backing(abc.ABC):
     """Where a lazy image's pixels are."""
 
+    @abc.abstractmethod
     def header(self, needs_decoding: bool = False) -> Header: ...
 
+    @abc.abstractmethod
     def pictures(self, reading: Reading) -> Pictures: ...
 
+    def image(self) -> Image.Image:
+        """A new one, with its metadata."""
+        pictures = self.pictures(Reading())
+        channels, height, width = pictures.table[0, layout.CHANNELS : layout.WIDTH + 1].tolist()
+        buffer = pillow_buffer(channels, height, width)
+        render(pictures.table, NO_OPS, pillow_form(channels), NO_TABLE, np.array([buffer.ctypes.data]))
+        return to_pillow(buffer, self.header()[1])
 
-class InFile:
+
+class InFile(Backing):
     def __init__(self, path: FilePath, decoding: Decoding) -> None:
         fetch = current_fetch.get()
         cache, meter = (fetch.cache(), fetch.meter) if fetch else (None, Meter())
@@ -63,6 +75,12 @@ class InFile:
             pictures.owners.append(self._decoded)
         return pictures
 
+    def image(self) -> Image.Image:
+        if self._files.cache or self._decoded:
+            return super().image()
+        with naming(self._path):
+            return decode_with_pillow(self._path, self._files.decoding)
+
     def _decode(self) -> Decoded:
         if self._decoded is None:
             self._files.meter.lap("python")
@@ -71,7 +89,8 @@ class InFile:
         return self._decoded
 
 
-class InMemory(NamedTuple):
+@dataclass
+class InMemory(Backing):
     """One of some pictures that have been read already."""
 
     among: Pictures
@@ -110,11 +129,8 @@ class LazyImage(Image.Image):
             self._header = self.size, info
 
     def load(self) -> Any:
-        pictures = self.backing.pictures(Reading())
-        channels, height, width = pictures.table[0, layout.CHANNELS : layout.WIDTH + 1].tolist()
-        buffer = pillow_buffer(channels, height, width)
-        render(pictures.table, NO_OPS, pillow_form(channels), NO_TABLE, np.array([buffer.ctypes.data]))
-        vars(self).update(vars(to_pillow(buffer, self.info)))
+        image = self.backing.image()
+        vars(self).update(vars(image._new(image.im)), info=self._header[1] if self._header else image.info)
         del self.backing, self._header
         self.__class__ = Image.Image  # type: ignore[assignment]
         return self.load()

@@ -65,18 +65,11 @@ def from_stack(stack: Bytes, indices: Ints) -> Pictures:
     return Pictures(table, [stack])
 
 
-def pillow_pixels(image: Image.Image) -> Bytes:
-    """A copy of an L or RGB image's pixels. Pillow keeps four bytes an RGB pixel, and copies those fastest."""
-    channels = CHANNELS_OF_MODE[image.mode]
-    data = image.tobytes("raw", "RGBX" if channels == 3 else "L")
-    return np.frombuffer(data, np.uint8).reshape(image.height, image.width, -1)[..., :channels]
-
-
 _address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("PyBytes_AsString", ctypes.pythonapi))
 
 
 def copy_from_pillow(image: Image.Image) -> Pictures:
-    """As `from_array(pillow_pixels(image))`, for small images in half the time."""
+    """A copy of an L or RGB image's pixels. Pillow keeps four bytes an RGB pixel, and copies those fastest."""
     (width, height), is_grey = image.size, image.mode == "L"
     data = image.tobytes("raw", "L" if is_grey else "RGBX")
     shape, strides = ((1, height, width), (1, width, 1)) if is_grey else ((3, height, width), (1, 4 * width, 4))
@@ -111,6 +104,21 @@ def borrow_from_pillow(image: Image.Image) -> Pictures | None:
     address = _open_capsule(capsule, b"arrow_array").contents.children[0].contents.buffers[1]
     picture = describe(address, (3, image.height, image.width), (1, 4 * image.width, 4))
     return Pictures(np.array([picture]), [capsule, image])
+
+
+class _Held:
+    """Lets NumPy view the first of some pictures, and keeps it alive."""
+
+    def __init__(self, pictures: Pictures) -> None:
+        address, channels, height, width, *strides = pictures.table[0, : layout.FULL_HEIGHT].tolist()
+        shape = {"shape": (height, width, channels), "strides": (*strides[1:], strides[0])}
+        self.pictures = pictures
+        self.__array_interface__ = {"data": (address, True), "typestr": "|u1", "version": 3, **shape}
+
+
+def pillow_pixels(image: Image.Image) -> Bytes:
+    """An L or RGB image as height x width x channels. It may be a view, so the image must not change any more."""
+    return np.asarray(_Held(borrow_from_pillow(image) or copy_from_pillow(image)))
 
 
 def pillow_buffer(channels: int, height: int, width: int) -> Bytes:

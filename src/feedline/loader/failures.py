@@ -4,9 +4,11 @@ import logging
 import os
 import sys
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from feedline.datasets.nesting import path_of
 
@@ -27,8 +29,9 @@ def plain_index(index: Any) -> Any:
     return index.item() if getattr(index, "ndim", None) == 0 else index
 
 
-def plain_indices(indices: Iterable[Any]) -> list[Any]:
-    return list(map(plain_index, indices))
+def plain_indices(indices: Any) -> list[Any]:
+    is_flat = isinstance(indices, np.ndarray) and indices.ndim == 1
+    return indices.tolist() if is_flat else list(map(plain_index, indices))
 
 
 def name_sample(dataset: Any, index: Any, error: BaseException | None = None) -> str:

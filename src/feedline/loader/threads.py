@@ -15,7 +15,7 @@ from feedline.sampling.order import Order
 from feedline.system.crew import Crew, Task
 from feedline.system.meter import Meter
 
-_TASK_SECONDS, _TASK_BYTES, _TASK_BATCHES = 0.016, 12 << 20, 64
+_TASK_SECONDS, _TASK_BYTES, _TASK_BATCHES = 0.016, 24 << 20, 64
 _SHORTEST_SHARED = 0.0003  # seconds of work below which waking a thread is no gain
 _LOOSE_BYTES = 128 << 20  # of prepared samples that wait for Python
 _NOTICEABLE, _LATE_BATCHES = 0.005, 2

@@ -24,7 +24,7 @@ def evaluate(
 ) -> dict[str, float]:
     """The mean loss and metric over a dataset or loader. Under `torchrun` each sample counts once, on one rank."""
     device = ranks.join(device_of(model))
-    feed = Feed(data, batch_size, device, seed=None, shard=ranks.world_size() > 1)
+    feed = Feed(data, batch_size, device, seed=None, shard=ranks.world_size() > 1, cache=False)  # It is read once.
     return validate(bare(model), feed, Scorer.of(loss, metric, device, precision))
 
 

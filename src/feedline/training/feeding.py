@@ -23,13 +23,15 @@ class Feed:
     `seed` is for the order of training data, and None for validation data.
     """
 
-    def __init__(self, data: Any, batch_size: int, device: torch.device, seed: int | None, shard: bool) -> None:
+    def __init__(
+        self, data: Any, batch_size: int, device: torch.device, seed: int | None, shard: bool, cache: bool = True
+    ) -> None:
         training = seed is not None
         if isinstance(data, WatchedLoader):
             data.was_used, data = True, data.loader
         self.is_batched_here = isinstance(data, Dataset) or not isinstance(data, Iterable)
         if self.is_batched_here:
-            data = _loader_for(data, batch_size, device, seed)
+            data = _loader_for(data, batch_size, device, seed, cache)
         elif isinstance(data, Iterator):
             raise TypeError(f"a {type(data).__name__} can be read only once: give a dataset or a loader")
         self.dataset: Any = getattr(data, "dataset", None)
@@ -89,8 +91,8 @@ class _Recorded:
         return getattr(object.__getattribute__(self, "batch_sampler"), name)
 
 
-def _loader_for(dataset: Any, batch_size: int, device: torch.device, seed: int | None) -> DataLoader[Any]:
-    options: dict[str, Any] = {"device": None if device.type == "cpu" else device}
+def _loader_for(dataset: Any, batch_size: int, device: torch.device, seed: int | None, cache: bool) -> DataLoader[Any]:
+    options: dict[str, Any] = {"device": None if device.type == "cpu" else device, "cache": cache}
     if isinstance(dataset, IterableDataset):
         return DataLoader(dataset, batch_size, **options)
     if not isinstance(dataset, Sized):

@@ -19,6 +19,7 @@ Metric = Callable[[Any, Any], Any]
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _BROADCASTING = nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss
+_OF_CLASSES = nn.CrossEntropyLoss, nn.NLLLoss
 _IGNORED = -100
 _SAMPLES_NAMED = 64
 
@@ -41,7 +42,7 @@ def accuracy(outputs: Any, targets: Any) -> float | None:
         return None
     if outputs.shape[1] < 2 or outputs.shape[2:] != targets.shape[1:]:
         return None
-    return int((outputs.argmax(1) == targets).sum()) / max(targets.numel(), 1)
+    return int((outputs.argmax(1) == targets).count_nonzero()) / max(targets.numel(), 1)
 
 
 def _are_classes(targets: Any) -> bool:
@@ -83,7 +84,7 @@ class Scorer:
             # Where every target is ignored, the mean is 0/0.
             loss = self.loss(outputs, targets) if weight else outputs.sum() * 0
         with torch.no_grad():
-            metric, count = self._measure(outputs, batch)
+            metric, count = self._measure(outputs, batch, weight)
         return loss, Sums(loss.item() * weight, weight, metric, count)
 
     def _check_shapes(self, outputs: Any, targets: Any) -> None:
@@ -100,18 +101,19 @@ class Scorer:
 
     def _weight(self, batch: Batch) -> float:
         loss = self.loss
-        if not (isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) and _are_classes(batch.targets)):
+        if not (isinstance(loss, _OF_CLASSES) and _are_classes(batch.targets)):
             return batch.size
-        counted = batch.targets[batch.targets != loss.ignore_index]
-        return len(counted) if loss.weight is None else float(loss.weight[counted].sum())
+        counts = batch.targets != loss.ignore_index
+        return int(counts.count_nonzero()) if loss.weight is None else float(loss.weight[batch.targets[counts]].sum())
 
-    def _measure(self, outputs: Any, batch: Batch) -> tuple[float, float]:
+    def _measure(self, outputs: Any, batch: Batch, weight: float) -> tuple[float, float]:
         if self.metric is None or (mean := self.metric(outputs, batch.targets)) is None:
             return 0, 0
         if self.metric is not accuracy:
             return float(torch.as_tensor(mean, dtype=torch.float64, device="cpu").mean()) * batch.size, batch.size
-        counted = int((batch.targets != getattr(self.loss, "ignore_index", _IGNORED)).sum())
-        return round(mean * batch.targets.numel()), counted
+        if not isinstance(self.loss, _OF_CLASSES) or self.loss.weight is not None:  # Otherwise it is that count.
+            weight = int((batch.targets != getattr(self.loss, "ignore_index", _IGNORED)).count_nonzero())
+        return round(mean * batch.targets.numel()), weight
 
     def means(self, sums: Sums, purpose: str) -> dict[str, float]:
         if not sums.weight:

@@ -43,7 +43,7 @@ class Stepper:
                 if parameter.grad is not None:
                     parameter.grad.mul_(earlier / self._weight)
         share = weight * ranks.world_size() / self._weight if weight else 0  # The ranks' gradients are averaged.
-        self.scaler.scale(loss * share).backward()
+        self.scaler.scale(loss if share == 1 else loss * share).backward()
         self.waiting += 1
 
     def step(self) -> None:

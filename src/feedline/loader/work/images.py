@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -110,17 +111,24 @@ class ImageWork(Work):
         positions = np.array([piece.batch.turn.position for piece in pieces])[owners] + offsets
         recipes, images, targets = np.empty((3, len(indices)), object)
 
+        # Planning costs as much for one image as for many, so joined datasets with one transform share it.
+        alike = defaultdict(list)
         for leaf, local, places in locate(self.request.dataset, indices):
             recipe = recipes[places] = self.recipes[id(leaf)]
+            targets[places] = _objects(recipe.source.targets(local))
+            alike[id(recipe.head), recipe.source.shelf].append((recipe.source.keys(local), places))
+
+        for parts in alike.values():
+            keys, places = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+            recipe = recipes[places[0]]
             source = recipe.source
             head = recipe.head.in_levels if in_place and self._values is not None else recipe.head
-            targets[places] = _objects(source.targets(local))
             cache = site.cache() if source.has_files else None
             reading = head.reading._replace(with_info=head.form.kind is Kind.PILLOW)
-            for pictures in source.pictures(local, reading, cache, site.meter):
+            for pictures in source.pictures(keys, reading, cache, site.meter):
                 here, places = places[: len(pictures)], places[len(pictures) :]
                 plan = head.plan(pictures, Dice(pieces[0].batch.turn.seed, positions[here]))
-                self.sample_bytes = int(plan.sizes.prod(axis=1).mean()) * head.pixel_bytes
+                self.sample_bytes = int(plan.sizes[:, 0] @ plan.sizes[:, 1]) // len(here) * head.pixel_bytes
                 if in_place:
                     _render_in_place(head, pictures, plan, pieces, owners[here], offsets[here], site)
                 elif recipe.rest and head.length == 0 and source.has_files:

@@ -7,6 +7,7 @@ import pickle
 import select
 import signal
 import socket
+import sys
 import threading
 import time
 import weakref
@@ -26,6 +27,7 @@ from feedline.system.mapping import SharedFile
 
 _LIVENESS_CHECK = 0.25  # seconds. A worker's own children can keep its socket open after it has died.
 _STACK_PATIENCE = 0.5
+_WORTH_PRELOADING = "feedline.loader.workers.process", "feedline.compiler.twin", "feedline.loader.work.images"
 
 # A child that kept our ends open would hide our death, or our order to stop, from the workers.
 _parent_ends: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -54,6 +56,7 @@ class Ticket:
 class _Member:
     process: Any
     channel: socket.socket
+    tether: Any  # Closing it kills the worker.
     stacks: SharedFile
     tickets: deque[Ticket] = field(default_factory=deque)  # A worker answers in order.
     slots_sent: set[int] = field(default_factory=set)
@@ -74,6 +77,8 @@ class Pool:
         progress = SharedFile()
         self._progress = progress.map(8 * PROGRESS_STRIDE * assignment.workers).view(np.int64)[::PROGRESS_STRIDE]
         self._progress[:] = STARTING
+        if context.get_start_method() == "forkserver":
+            _warm_fork_server(context)
         their_lifeline, lifeline = multiprocessing.Pipe(duplex=False)
         _parent_ends.add(lifeline)
         self._stop = weakref.finalize(self, _stop, self._members, lifeline, os.getpid())
@@ -88,18 +93,18 @@ class Pool:
             end.setblocking(True)  # whatever socket.setdefaulttimeout says
         _parent_ends.add(channel)
         stacks, method = SharedFile(), context.get_start_method()
-        # The system ties a child to the thread that started it, and any other thread may end early.
-        tied = method != "forkserver" and threading.current_thread() is threading.main_thread()
-        arguments = number, Luggage(self.assignment), their_channel, lifeline, progress, stacks, tied
+        their_tether, tether = multiprocessing.Pipe(duplex=False)
+        _parent_ends.add(tether)
+        arguments = number, Luggage(self.assignment), their_channel, lifeline, their_tether, progress, stacks
         process = context.Process(target=serve, args=arguments, name=f"feedline-worker-{number}", daemon=True)
-        with their_channel:
+        with their_channel, their_tether:
             try:
                 process.start()
             except (EOFError, ConnectionError) as error:
                 if method == "forkserver":  # The server imports the script before it serves.
                     raise RuntimeError(diagnosis.NO_MAIN_GUARD) from error
                 raise
-        self._members.append(_Member(process, channel, stacks))
+        self._members.append(_Member(process, channel, tether, stacks))
         self._poll.register(channel, select.POLLIN)
 
     @contextlib.contextmanager
@@ -200,6 +205,16 @@ class Pool:
             self._stop()
 
 
+def _warm_fork_server(context: Any) -> None:
+    """Have it import once what each worker would import again in each epoch. One that runs already stays as it is."""
+    from multiprocessing import forkserver
+
+    names = [name for name in _WORTH_PRELOADING if name in sys.modules]
+    names += ["feedline.loader.workers.preloaded"] * ("feedline.kernels.render" in sys.modules)
+    asked = getattr(forkserver._forkserver, "_preload_modules", ["__main__"])  # There is no public way to read it.
+    context.set_forkserver_preload(list(dict.fromkeys([*asked, *names])))
+
+
 def _stop(members: list[_Member], lifeline: Any, owner: int) -> None:
     if os.getpid() != owner:
         return
@@ -212,6 +227,7 @@ def _stop(members: list[_Member], lifeline: Any, owner: int) -> None:
         member.process.kill()
         member.process.join()
         member.process.close()
+        member.tether.close()
         for ticket in member.tickets:
             ticket.slot.in_flight = False
     members.clear()

@@ -33,7 +33,7 @@ from feedline.system.meter import Meter
 
 STARTING = -3  # as progress
 PROGRESS_STRIDE = 16  # words between two workers' progress, so that they share no cache line
-_PR_SET_PDEATHSIG, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def serve(
@@ -41,11 +41,11 @@ def serve(
     luggage: Luggage,
     channel: socket.socket,
     lifeline: Connection,
+    tether: Connection,
     progress: SharedFile,
     stacks: SharedFile,
-    dies_with_parent: bool,
 ) -> None:
-    stopping = _prepare_process(lifeline, stacks, dies_with_parent)
+    stopping = _prepare_process(lifeline, tether, stacks)
     worker = _Worker(number, luggage, progress.map().data.cast("q")[number * PROGRESS_STRIDE :])
     packers: dict[int, Packer] = {}
     with contextlib.suppress(ConnectionError):
@@ -63,7 +63,7 @@ def serve(
     worker.close_streams(keep=())
 
 
-def _prepare_process(lifeline: Connection, stacks: SharedFile, dies_with_parent: bool) -> threading.Event:
+def _prepare_process(lifeline: Connection, tether: Connection, stacks: SharedFile) -> threading.Event:
     gc.freeze()  # Collecting would write to every inherited object, and so copy the parent's memory.
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the parent's to handle.
@@ -72,9 +72,13 @@ def _prepare_process(lifeline: Connection, stacks: SharedFile, dies_with_parent:
     faulthandler.enable(stacks.descriptor, all_threads=False)
     faulthandler.register(signal.SIGUSR2, stacks.descriptor, all_threads=True)
     if sys.platform == "linux":
+        import fcntl
+
+        # The system kills us when the parent's end closes, even in C code that never releases the GIL.
+        fcntl.fcntl(tether, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(tether, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(tether, fcntl.F_SETFL, os.O_ASYNC)
         libc = ctypes.CDLL(None)
-        if dies_with_parent:  # This works even in C code that never releases the GIL.
-            libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if hasattr(libc, "mallopt"):  # Or each batch's samples are given back to the system and faulted in again.
             libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
             libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
