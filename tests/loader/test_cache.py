@@ -120,4 +120,5 @@ def test_kernels_compile_once_with_a_notice_and_need_no_writable_folder(tmp_path
     )
     assert notice.count("compiling") == 1 and silence == ""
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": os.devnull + "/x"}
-    assert run_script(tmp_path, source, env=nowhere)[0] == first == second
+    third, advice = run_script(tmp_path, source, env=nowhere)
+    assert first == second == third and "set NUMBA_CACHE_DIR" in advice and "later runs" in notice

@@ -206,6 +206,11 @@ def test_the_demo_takes_images_without_classes_and_changes_none(brief_demo, data
     assert "Nothing to train" in command("demo photos/ball") and sorted(data.rglob("*")) == before
 
 
+def test_the_demo_says_so_where_it_cannot_save():
+    Path("runs").touch()
+    assert "cannot save its run here" in command("demo", code=2)
+
+
 def test_the_manual_runs():
     page = (Path(__file__).parents[2] / "docs" / "training.md").read_text(encoding="utf-8")
     names = {}

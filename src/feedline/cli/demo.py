@@ -29,7 +29,10 @@ def demo(
 
     if folder is not None and RUNS.resolve().is_relative_to(folder.resolve()):
         fail(f"the demo would save its run inside {folder}. Start it from another folder")
-    run = new_run_folder("_demo")
+    try:
+        run = new_run_folder("_demo")
+    except OSError as error:
+        fail(f"the demo cannot save its run here: {error}. Start it from a folder that you can write to")
     out.rule("1. The doctor", align="left")
     if folder is None:
         with err.status("generating photos"):

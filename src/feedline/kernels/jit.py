@@ -1,6 +1,5 @@
 """How kernels are compiled, kept on disk and loaded."""
 
-import contextlib
 import hashlib
 import sys
 import threading
@@ -50,12 +49,15 @@ variable = cast(Callable[[int], int], numba.int64)
 
 
 class _CompileNotice(event.Listener):
-    shown = False
+    shown, is_kept = False, True
 
     def on_start(self, event: Any) -> None:
         if not self.shown:
             self.shown = True
-            print("feedline: compiling its kernels for this machine; later runs reuse them", file=sys.stderr)
+            later = (
+                "later runs reuse them" if self.is_kept else "to keep them, set NUMBA_CACHE_DIR to a writable folder"
+            )
+            print(f"feedline: compiling its kernels for this machine; {later}", file=sys.stderr)
 
     def on_end(self, event: Any) -> None:
         pass
@@ -77,8 +79,10 @@ class Kernel(Generic[P, R]):
         with _LOADING:
             if self._compiled is None:
                 dispatcher = numba.njit(**_OPTIONS)(self._function)
-                with contextlib.suppress(RuntimeError):  # No folder is writable.
+                try:
                     dispatcher.enable_caching()
+                except RuntimeError:  # No folder is writable.
+                    _NOTICE.is_kept = False
                 with event.install_listener("numba:compile", _NOTICE):
                     dispatcher.compile(self._signature)
                 dispatcher.disable_compile()
