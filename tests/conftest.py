@@ -36,6 +36,15 @@ def own_photos(tmp_path):
     return write_photos(tmp_path / "photos")
 
 
+@pytest.fixture
+def forking():
+    """Workers inherit the test's patches and local functions, which torch's own loader cannot send them."""
+    method = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(method, force=True)
+
+
 def _running():
     return [thread for thread in threading.enumerate() if thread.name == "feedline"] + multiprocessing.active_children()
 

@@ -109,6 +109,7 @@ def text(DataLoader, photos):
 
 
 @pytest.mark.parametrize("script", [transfer_learning, cifar, mnist, segmentation, text])
+@pytest.mark.usefixtures("forking")
 def test_changing_the_import_changes_nothing_else(script, photos):
     results = []
     for kind in (feedline.DataLoader, torch.utils.data.DataLoader):

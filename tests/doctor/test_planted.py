@@ -22,6 +22,7 @@ def images(tmp_path_factory):
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: f"{scenario.code}: {scenario.form}")
+@pytest.mark.usefixtures("forking")
 def test_scenario(scenario, images, tmp_path):
     report = scenario.run(Site(images, tmp_path))
     assert not [skipped for skipped in report.not_checked if "check failed" in skipped.reason]

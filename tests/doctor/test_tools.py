@@ -53,7 +53,7 @@ def test_overfit_takes_a_loss_and_admits_running_out_of_time():
 
 
 @pytest.mark.parametrize("kind", [DataLoader, feedline.DataLoader])
-def test_tune_finds_the_slow_step_and_that_workers_help(photos, kind):
+def test_tune_finds_the_slow_step_and_that_workers_help(photos, kind, forking):
     def wait(image):
         time.sleep(0.02)
         return image

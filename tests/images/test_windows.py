@@ -148,7 +148,7 @@ class Opening(datasets.ImageFolder):
 
 
 @pytest.mark.parametrize(("kind", "workers"), [(datasets.ImageFolder, 0), (Opening, 0), (Opening, 2)])
-def test_indexes_get_their_room_first_and_follow_their_files(kind, workers, own_photos):
+def test_indexes_get_their_room_first_and_follow_their_files(kind, workers, own_photos, forking):
     dataset = kind(own_photos, v1.Compose([v1.RandomResizedCrop(16), v1.ToTensor()]))
     loader, plain = (
         over_budget(dataset, num_workers=workers),

@@ -238,7 +238,7 @@ def test_a_missing_main_guard_gets_one_message(tmp_path):
 
 
 ENDINGS = """
-    import ctypes, sys, time, torch, feedline
+    import ctypes, signal, sys, time, torch, feedline
 
     class Stuck(torch.utils.data.Dataset):
         def __len__(self):
@@ -250,6 +250,7 @@ ENDINGS = """
             return torch.zeros(10**6)
 
     if __name__ == "__main__":
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start without it.
         options = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": sys.argv[1]}
         batches = iter(feedline.DataLoader(Stuck(), **options))
         next(batches), next(batches)

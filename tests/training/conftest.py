@@ -11,6 +11,14 @@ def shape_photos(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def without_a_gpu(request, monkeypatch):
+    """Training goes to a GPU if there is one, and these tests expect the CPU's numbers."""
+    if request.path.name != "test_cuda.py" and torch.cuda.is_available():
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture(autouse=True, scope="module")
 def one_thread():
     """These models are too small to gain from more, and threads that spin are slow on a busy machine."""

@@ -1,6 +1,7 @@
 """Text files, workbooks, data frames and lists as one thing: named columns of strings, with nothing retyped."""
 
 import datetime
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -149,16 +150,16 @@ def _workbook_rows(path: str, sheet: str | int | None) -> list[list[Any]]:
 
     try:
         with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            names = book.sheet_names
+            names, read = book.sheet_names, functools.partial(book.get_sheet_by_name, load_merged_cells=False)
             if sheet is None:
                 shown = [about.name for about in book.sheets_metadata if about.visible == SheetVisibleEnum.Visible]
                 # Notes have one column, and so count only if no sheet has more.
-                widths = {name: min(book.get_sheet_by_name(name).width, 2) for name in shown}
+                widths = {name: min(read(name).width, 2) for name in shown}
                 names = [name for name in shown if widths[name] == max(widths.values())]
                 sheet = 0 if len(names) == 1 else None
             if sheet not in (*names, *range(len(names))):
                 raise ValueError(f"{path} has the sheets {some(names, 30)}. Choose one with sheet=")
-            return book.get_sheet_by_name(names[sheet] if isinstance(sheet, int) else str(sheet)).to_python(False)
+            return read(names[sheet] if isinstance(sheet, int) else str(sheet)).to_python(False)
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
 
