@@ -1,5 +1,6 @@
 """`DataLoader`, `compile`, `open_image` and `pad_collate`."""
 
+import copy
 import functools
 import itertools
 
@@ -47,6 +48,13 @@ def photo_row(case, folder, size=224, batch_size=64, workers=None, run=epochs_of
     }
     ours = run(lambda: feedline.DataLoader(on_pillow(folder, size), batch_size, True, **own))
     return Row("DataLoader", case, ours, others, first_counts=True)
+
+
+def in_parts(whole, count=10):
+    parts = [copy.copy(whole) for _ in range(count)]
+    for n, part in enumerate(parts):
+        part.samples = whole.samples[n::count]
+    return torch.utils.data.ConcatDataset(parts)
 
 
 def training_on(make_loader):
@@ -97,13 +105,16 @@ def loader_rows(inputs):
     usual, cores = inputs.folder("4:2:0"), usable_cores()
     yield photo_row("50 JPEGs, batch 8", inputs.folder("50"), batch_size=8, workers=[0, cores])
     yield photo_row("100,000 JPEGs of 64 pixels", inputs.folder("thumbnails"), 56, 256, forms={"v1": on_pillow})
-    yield photo_row("100,000 photos, a tenth cached", inputs.folder("100,000"), forms={"v2": on_tensors})
+    yield photo_row("100,000 photos, beyond the cache", inputs.folder("100,000"), forms={"v2": on_tensors})
     for name in ("4:2:0", "progressive", "PNG", "WebP"):
         yield photo_row(name, inputs.folder(name))
     for batch_size in (1, 1024):
         yield photo_row(f"batch {batch_size:,}", usual, batch_size=batch_size, workers=[0, cores])
     for size in (32, 512):
         yield photo_row(f"output of {size} pixels", usual, size)
+    ours = epochs_of(lambda: feedline.DataLoader(in_parts(on_pillow(usual)), 64, True))
+    others = {"torch v2": epochs_of(lambda: torch_loader(in_parts(on_tensors(usual)), 64, cores))}
+    yield Row("DataLoader", "ten folders joined", ours, others, first_counts=True)
     yield photo_row("one thread", usual, workers=[0], threads=1)
     yield photo_row("beside a CNN's step on the CPU", usual, 96, workers=[0, cores], run=training_on)
     light = T.Compose([T.RandomHorizontalFlip(), T.PILToTensor()])
