@@ -1,4 +1,4 @@
-"""Every public name and command beside the best alternative, on inputs that nothing was tuned on.
+"""Every public name and command beside the best alternative, on inputs that no other benchmark times.
 
     python benchmarks/survey PHOTOS SCRATCH [--only TEXT ...]
 
