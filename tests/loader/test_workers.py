@@ -150,7 +150,7 @@ def test_huge_index_lists_and_deep_prefetch_do_not_deadlock():
 def test_two_thousand_batches_kept_under_a_low_descriptor_limit():
     list(feedline.DataLoader([0], num_workers=1))  # A fork server that started under the limit would keep it.
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * psutil.Process().num_fds() + 60, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(psutil.Process().num_fds() + 60, 256), limits[1]))
     try:
         dataset = Calling(lambda index: torch.full((66_000 if index % 4 else 9,), index, dtype=torch.int32), 500)
         kept = epochs(feedline.DataLoader(dataset, num_workers=2), 4)
@@ -269,6 +269,7 @@ def test_nothing_is_left_however_the_program_ends(ending, method, tmp_path, requ
     options = {"stdin": subprocess.PIPE, "start_new_session": True, "env": {"TMPDIR": str(scratch)}}
     with start_script(tmp_path, ENDINGS, method, **options) as process:
         workers = [psutil.Process(int(pid)) for pid in process.stdout.readline().split()]
+        assert method != "fork" or set(workers) == set(psutil.Process(process.pid).children(recursive=True))
         print(ending, file=process.stdin, flush=True)
         if ending != "raise":
             time.sleep(0.1)
@@ -277,7 +278,8 @@ def test_nothing_is_left_however_the_program_ends(ending, method, tmp_path, requ
     time.sleep(0.1)
     assert len(workers) == 2 and not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers)
     assert err.count("Traceback") == (ending != "kill -9")
-    assert all(path.name.startswith("pymp-") and ending == "kill -9" for path in scratch.iterdir())  # the server's
+    servers_own = set(scratch.glob("pymp-*")) if (method, ending) == ("forkserver", "kill -9") else set()
+    assert set(scratch.iterdir()) == servers_own
 
 
 def test_breaking_off_leaves_nothing_at_once(photos):

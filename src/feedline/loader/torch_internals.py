@@ -25,6 +25,11 @@ def is_stock_collate_function(function: Any) -> bool:
     return function is stack_privately or getattr(function, "__module__", None) == _collate.__name__
 
 
+def untyped(storage: torch.TypedStorage) -> torch.UntypedStorage:
+    """Its public methods all warn that it is deprecated."""
+    return storage._untyped_storage
+
+
 def set_worker_info(number: int, count: int, seed: int, dataset: Any) -> None:
     """Make `torch.utils.data.get_worker_info()` answer in this process. There is no public way to."""
     _worker._worker_info = _worker.WorkerInfo(id=number, num_workers=count, seed=seed, dataset=dataset)

@@ -60,10 +60,9 @@ class Randomness:
         """The global generators, and those that the roots hold."""
         return cls(generators_within(*roots), rememberers)
 
-    def states(self, only: Iterable[str] | None = None) -> States:
-        names = self.generators if only is None else [name for name in only if name in self.generators]
-        states = {name: _pack(state_of(self.generators[name])) for name in names}
-        for n, holder in enumerate(self._rememberers if only is None else ()):
+    def states(self) -> States:
+        states = {name: _pack(state_of(generator)) for name, generator in self.generators.items()}
+        for n, holder in enumerate(self._rememberers):
             for name, value in getattr(holder, "__dict__", {}).items():
                 with contextlib.suppress(TypeError, ValueError):  # It is not plain data.
                     states[f"{n}.{name}"] = _pack(value)

@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from feedline.loader import torch_internals
 from feedline.system.mapping import SharedFile
 
 
@@ -27,8 +28,7 @@ class _DatasetPickler(cloudpickle.Pickler):
 
 
 def _is_shared(value: Any) -> bool:
-    if isinstance(value, torch.TypedStorage):  # Its public methods all warn that it is deprecated.
-        value = value._untyped_storage
+    value = torch_internals.untyped(value) if isinstance(value, torch.TypedStorage) else value
     return getattr(value, "layout", torch.strided) is torch.strided and value.is_shared()
 
 

@@ -61,8 +61,9 @@ class SlotStore:
 
     def can_spare(self, worker: int) -> bool:
         """Each slot keeps a descriptor open, and most of the process's must stay free for the user."""
-        count = sum(map(len, self._slots.values()))
-        return self._idle(worker) is not None or count < os.sysconf("SC_OPEN_MAX") * _SHARE_OF_DESCRIPTORS
+        if self._idle(worker) is not None:
+            return True
+        return sum(map(len, self._slots.values())) < os.sysconf("SC_OPEN_MAX") * _SHARE_OF_DESCRIPTORS
 
     def take(self, worker: int) -> OwnedSlot:
         slots, slot = self._slots[worker], self._idle(worker)
